@@ -1,0 +1,31 @@
+"""Files that appear whole or not at all, and their checksums."""
+
+import os
+from pathlib import Path
+
+import xxhash
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace `path` in one step, so that a failure leaves the old file."""
+    if path.exists() and not path.is_file():  # such as /dev/stdout
+        path.write_text(text, encoding="utf-8")
+        return
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def checksum(path: Path, skip: int = 0) -> str:
+    """XXH3-64 of the file from byte `skip` on, as `xxhsum -H3` prints it."""
+    digest, buffer = xxhash.xxh3_64(), memoryview(bytearray(1 << 19))
+    with path.open("rb", buffering=0) as file:
+        file.seek(skip)
+        while count := file.readinto(buffer):
+            digest.update(buffer[:count])
+    return digest.hexdigest()
