@@ -1,0 +1,45 @@
+"""Checks that every reader makes of what a file claims."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import prod
+
+from npuverify.base.dtypes import FLOATS, INTEGERS
+from npuverify.base.errors import InputError
+
+DTYPES = (*FLOATS, *INTEGERS)
+MOST_AXES = 32  # NumPy 1's limit
+MOST_ELEMENTS = 1 << 56
+MOST_EXPANSION = 2048  # deflate reaches about 1,030 on zeros
+ALWAYS_ALLOWED_BYTES = 1 << 26
+
+
+def check_shape(label: str, shape: tuple[int, ...]) -> None:
+    if len(shape) > MOST_AXES:
+        raise InputError(f"{label}: {len(shape):,} axes. Accepted: up to {MOST_AXES}")
+    if prod(extent or 1 for extent in shape) > MOST_ELEMENTS:
+        raise InputError(f"{label}: shape {list(shape)} is larger than any tensor; the file is damaged")
+
+
+def check_expansion(label: str, nbytes: int, file_bytes: int) -> None:
+    if nbytes > max(MOST_EXPANSION * file_bytes, ALWAYS_ALLOWED_BYTES):
+        raise InputError(
+            f"{label}: claims {nbytes:,} bytes in a file of {file_bytes:,}. "
+            f"Accepted: up to {MOST_EXPANSION:,} times the file's size"
+        )
+
+
+def unsupported(label: str, dtype: object) -> InputError:
+    return InputError(f"{label}: dtype {dtype} is not supported. Accepted: {', '.join(DTYPES)}")
+
+
+@contextmanager
+def library_errors(label: object, kind: str) -> Iterator[None]:
+    """zipfile, h5py and torch meet a damaged file with almost any exception."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        raise InputError(f"{label}: cannot be read as {kind}: {cause}") from error

@@ -1,0 +1,62 @@
+"""Sources for tensors that are not plain bytes in a file. Listing a file decodes none of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from npuverify.base.errors import InputError
+from npuverify.base.source import ArraySource, Source
+
+
+@dataclass
+class Deferred(Source):
+    """Decoded whole, on first use."""
+
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    decode: Callable[[], np.ndarray]
+
+    @cached_property
+    def decoded(self) -> Source:
+        return ArraySource(self.decode())
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self.decoded.read(start, stop)
+
+    def view(self, dtype: np.dtype, shape: tuple[int, ...], skip: int = 0) -> Source:
+        return self.decoded.view(dtype, shape, skip)
+
+
+@dataclass
+class Cast(Source):
+    """Another source's values in a dtype that holds them all, converted as they are read."""
+
+    stored: Source
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return self.stored.read(start, stop).astype(self.dtype)
+
+    def view(self, dtype: np.dtype, shape: tuple[int, ...], skip: int = 0) -> Source:
+        if dtype == self.dtype and not skip:
+            return Cast(self.stored, dtype, shape)
+        return ArraySource(self.load()).view(dtype, shape, skip)
+
+
+@dataclass
+class Refused(Source):
+    """A tensor that cannot be read. It fails only when used, so that its neighbours stay readable."""
+
+    message: str
+    dtype: np.dtype = np.dtype(np.uint8)  # noqa: RUF009 (dtypes are immutable)
+    shape: tuple[int, ...] = (0,)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        raise InputError(self.message)
+
+    def view(self, dtype: np.dtype, shape: tuple[int, ...], skip: int = 0) -> Source:
+        raise InputError(self.message)
