@@ -10,6 +10,7 @@ from npuverify.dumps.arguments import TILING, WORKSPACE, Arguments, Slot
 from npuverify.dumps.convert import as_tensor, found_bytes, found_tensor
 from npuverify.dumps.entry import Entry, Found, listing
 from npuverify.dumps.loose import locate, named, sole
+from npuverify.dumps.names import is_cann_dump
 from npuverify.dumps.survey import Candidate, Survey, boxed_candidates
 
 
@@ -84,7 +85,7 @@ def discovered(survey: Survey, given: dict[Slot, Entry]) -> dict[Slot, Entry]:
     """Entries for the arguments that the mapping leaves open, from the files that it leaves unused."""
     used = {(entry.file.resolve(), name) for entry in given.values() for name in (entry.name, None)}
     rivals: dict[Slot, list[Candidate]] = {}
-    for candidate in by_name(survey):
+    for candidate in by_name(survey.arguments, of_the_same_launch(survey.candidates, given)):
         taken = (candidate.file.resolve(), candidate.entry.name if candidate.entry else None) in used
         if candidate.slot not in given and not taken:
             rivals.setdefault(candidate.slot, []).append(candidate)
@@ -95,17 +96,23 @@ def discovered(survey: Survey, given: dict[Slot, Entry]) -> dict[Slot, Entry]:
     return {slot: only.entry or entry_for(survey.arguments, slot, only.file) for slot, (only,) in rivals.items()}
 
 
-def by_name(survey: Survey) -> list[Candidate]:
+def of_the_same_launch(candidates: list[Candidate], given: dict[Slot, Entry]) -> list[Candidate]:
+    """Mapping an output to one CANN dump rules out the others: their tiling and workspace are another launch's."""
+    chosen = {e.file.resolve() for slot, e in given.items() if slot.role == "output" and is_cann_dump(e.file)}
+    return [c for c in candidates if not chosen or not is_cann_dump(c.file) or c.file.resolve() in chosen]
+
+
+def by_name(arguments: Arguments, candidates: list[Candidate]) -> list[Candidate]:
     """The candidates, with numbered inputs given our names if they all line up, and dropped otherwise."""
-    sure = [candidate for candidate in survey.candidates if isinstance(candidate.slot.key, str)]
-    numbered = sorted((c for c in survey.candidates if isinstance(c.slot.key, int)), key=lambda c: c.slot)
-    inputs = survey.arguments.inputs
+    sure = [candidate for candidate in candidates if isinstance(candidate.slot.key, str)]
+    numbered = sorted((c for c in candidates if isinstance(c.slot.key, int)), key=lambda c: c.slot)
+    inputs = arguments.inputs
     if [candidate.slot.key for candidate in numbered] != list(range(len(inputs))):
         return sure
     lined_up = []
     for candidate, (name, spec) in zip(numbered, inputs.items()):
         try:
-            entry = candidate.entry or entry_for(survey.arguments, candidate.slot, candidate.file)
+            entry = candidate.entry or entry_for(arguments, candidate.slot, candidate.file)
             as_tensor(entry, spec)
         except InputError:
             return sure
@@ -129,7 +136,7 @@ def check_not_golden(arguments: Arguments, entry: Entry) -> None:
 def missing(place: Path, output: str, survey: Survey) -> InputError:
     lines = [
         f"{place}: no dump of output {output!r}",
-        f"Looked for: {', '.join(survey.arguments.usual_names(output))} "
+        f"Looked for: {', '.join(arguments.usual_names(output))} "
         f"({', '.join(formats.BY_SUFFIX)}, or inside a container or CANN dump)",
         f"Found: {listing(survey.seen)}",
         *(f"Skipped: {reason}" for reason in survey.unreadable[:5]),
