@@ -1,0 +1,140 @@
+import struct
+
+import numpy as np
+import pytest
+from dumps import builders
+from dumps.builders import cann_dump, cann_space, cann_tensor, cann_tiling, field, ramp, same, varint, write
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from npuverify.base.errors import InputError
+from npuverify.base.source import FileSource
+from npuverify.base.tensor import Spec
+from npuverify.dumps import as_tensor, read_entries
+
+NZ, NC1HWC0, NDC1HWC0 = 29, 3, 32
+WHOLE = cann_dump(
+    cann_tensor("input", ramp((1, 1, 2, 2), "float16"), layout=NZ, original=(1, 2)),
+    cann_tiling(b"tile"),
+    cann_tensor("output", ramp((2, 5), "float16"), pad=44),
+    cann_space(b"l1", number=5),
+    cann_space(b"space"),
+)
+
+
+@pytest.fixture
+def read(tmp_path):
+    return lambda content: read_entries(write(tmp_path / builders.CANN_NAME, content))
+
+
+def test_every_kind_of_payload(read):
+    entries = read(WHOLE)
+    assert [(entry.name, entry.role, entry.typed) for entry in entries] == [
+        ("input.0", "input", True),
+        ("input.1", "tiling", False),
+        ("output.0", "output", True),
+        ("buffer.0", "buffer", False),
+        ("space.0", "workspace", False),
+    ]
+    assert [entry.data.load().tobytes() for entry in entries if not entry.typed] == [b"tile", b"l1", b"space"]
+    assert isinstance(entries[2].data, FileSource) and same(entries[2].data, ramp((2, 5), "float16"))
+
+
+@given(st.lists(st.tuples(builders.arrays(builders.CANN_CODES, min_dims=1), st.integers(0, 40)), max_size=3))
+def test_round_trip(read, tensors):
+    parts = [cann_tensor(side, array, pad=pad) for side in ("input", "output") for array, pad in tensors]
+    for entry, (array, _) in zip(read(cann_dump(*parts)), tensors * 2, strict=True):
+        assert same(entry.data, array)
+
+
+@pytest.mark.parametrize(
+    ("layout", "shape", "stored_shape", "stored_index"),
+    [
+        (NZ, (18, 20), (2, 2, 16, 16), lambda m, n: (n // 16, m // 16, m % 16, n % 16)),
+        (NZ, (2, 17, 40), (2, 2, 2, 16, 32), lambda b, m, n: (b, n // 32, m // 16, m % 16, n % 32)),
+        (NC1HWC0, (2, 18, 2, 3), (2, 2, 2, 3, 16), lambda n, c, h, w: (n, c // 16, h, w, c % 16)),
+        (NDC1HWC0, (2, 9, 3, 2, 4), (2, 3, 2, 2, 4, 8), lambda n, c, d, h, w: (n, d, c // 8, h, w, c % 8)),
+    ],
+)
+def test_blocked_layouts(read, layout, shape, stored_shape, stored_index):
+    array, stored = ramp(shape), np.full(stored_shape, np.nan, np.float32)
+    for index in np.ndindex(shape):
+        stored[stored_index(*index)] = array[index]
+    (entry,) = read(cann_dump(cann_tensor("output", stored, layout=layout, original=shape)))
+    assert entry.layout == {NZ: "FRACTAL_NZ", NC1HWC0: "NC1HWC0", NDC1HWC0: "NDC1HWC0"}[layout]
+    assert same(as_tensor(entry, Spec("float32", shape)), array)
+
+
+def test_data_type_0_keeps_its_shape(read):
+    (entry,) = read(cann_dump(cann_tensor("output", ramp((2, 3)), code=0, pad=8)))
+    assert not entry.typed and same(as_tensor(entry, Spec("float32", (2, 3))), ramp((2, 3)))
+    with pytest.raises(InputError, match="permuted"):
+        as_tensor(entry, Spec("float32", (3, 2)))
+
+
+def test_no_shape_keeps_its_dtype(read):
+    (entry,) = read(cann_dump(cann_tensor("output", ramp(3), shape=())))
+    assert same(as_tensor(entry, Spec("float32", (3,))), ramp(3))
+    with pytest.raises(InputError, match="marked as float32"):
+        as_tensor(entry, Spec("int32", (3,)))
+
+
+def test_unpacked_extents_and_unknown_fields(read):
+    unknown = varint(90 << 3 | 1) + bytes(8) + varint(91 << 3 | 5) + bytes(4) + field(92, b"\xff")
+    message = field(1, 1) + field(3, field(1, 2) + field(1, 3)) + unknown + field(6, 24)
+    (entry,) = read(cann_dump((field(3, message), ramp(6).tobytes())))
+    assert entry.layout == "NCHW" and same(entry.data, ramp((2, 3)))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"layout": 4}, "layout FRACTAL_Z is not supported"),
+        ({"layout": 99}, "layout number 99 is not supported"),
+        ({"layout": NZ}, r"not the FRACTAL_NZ form of original shape \[\]"),
+        ({"layout": NZ, "original": (3, 2)}, "not the FRACTAL_NZ form"),
+        ({"layout": NZ, "code": 0}, "no dtype"),
+        ({"code": 28}, "dtype number 28 is not supported"),
+        ({"shape": (5,)}, "has 16 bytes, but float32 .5. takes 20"),
+        ({"shape": (2**64 - 1, 0)}, "larger than any tensor"),
+    ],
+)
+def test_a_tensor_is_refused_only_when_used(read, options, message):
+    bad, good = read(cann_dump(cann_tensor("input", ramp((1, 1, 2, 2)), **options), cann_tensor("output", ramp(2))))
+    assert same(good.data, ramp(2))
+    with pytest.raises(InputError, match=f"input.0: .*{message}"):
+        as_tensor(bad, Spec("float32", (2, 2)))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "not a CANN dump"),
+        (b"\xff" * 64, "header of 18,446,744,073,709,551,615 bytes"),
+        (struct.pack("<Q", 2) + b"\x1a\x7f", "header is damaged"),
+        (WHOLE[:-1], f"has {len(WHOLE) - 1} bytes, but its header describes {len(WHOLE)}"),
+        (WHOLE + b"\0", "its header describes"),
+        (cann_dump((field(8, field(3, 1 << 60)), b"")), "its header describes 1,152,"),
+        (cann_dump(*[cann_space(b"")] * 10_001), "more than 10,000 tensors"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_damaged_files(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+@settings(max_examples=300)
+@given(builders.damaged(WHOLE) | st.binary() | st.binary().map(lambda head: struct.pack("<Q", len(head)) + head))
+def test_fuzz(tmp_path, content):
+    builders.check_reads_or_refuses(write(tmp_path / builders.CANN_NAME, content))
+
+
+SHAPES = st.lists(st.sampled_from([0, 1, 1, 2, 2, 3, 1 << 50]), max_size=6)
+
+
+@settings(max_examples=200)
+@given(st.sampled_from([2, NZ, NC1HWC0, NDC1HWC0]), SHAPES, SHAPES)
+def test_fuzz_shapes(tmp_path, layout, shape, original):
+    content = cann_dump(cann_tensor("output", ramp(64), layout=layout, shape=shape, original=original))
+    builders.check_reads_or_refuses(write(tmp_path / builders.CANN_NAME, content))

@@ -1,0 +1,79 @@
+import sys
+from types import SimpleNamespace
+
+import pytest
+from dumps.builders import CANN_CODES, ramp, same, write
+
+from npuverify.base.errors import InputError
+from npuverify.base.tensor import Spec
+from npuverify.dumps import find_dump, read_entries
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "Torch.add.0.forward.output.0.pt"
+
+
+@pytest.mark.parametrize("dtype", CANN_CODES)
+def test_tensor(torch, path, dtype):
+    torch.save(torch.arange(6).to(getattr(torch, dtype)).reshape(2, 3).T, path)
+    (entry,) = read_entries(path)
+    assert (entry.role, entry.label) == ("output", str(path)) and same(entry.data, ramp((2, 3), dtype).T)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_slice_of_a_parameter(torch, path, zipped):
+    torch.save(torch.arange(9.0, requires_grad=True)[3:5], path, _use_new_zipfile_serialization=zipped)
+    assert same(find_dump(path.parent, "c", {"y": Spec("float32", (2,))}, {}, {}).outputs["y"].data, ramp(2, start=3))
+
+
+def test_list_and_dict(torch, path):
+    torch.save([torch.ones(1), None, torch.zeros(1)], path)
+    assert {entry.name: entry.data.load().item() for entry in read_entries(path)} == {"0": 1, "2": 0}
+    torch.save({"y": torch.tensor(2.0), "step": 3}, path)
+    assert {entry.label: entry.data.load().item() for entry in read_entries(path)} == {f"{path}:y": 2}
+
+
+def test_pickled_code_does_not_run(torch, path, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    torch.save(Trap(), path)
+    with pytest.raises(InputError, match="objects other than tensors"):
+        read_entries(path)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda torch: 3, "Accepted: a tensor, or a list or dict"),
+        (lambda torch: torch.zeros(2, dtype=torch.complex64), "complex64 is not supported"),
+        (lambda torch: torch.zeros(1).expand(1 << 40), "claims 4,398,046,511,104 bytes"),
+        (lambda torch: torch.zeros(2, device="meta"), "cannot be read as a dense tensor"),
+    ],
+)
+def test_refusals(torch, path, make, message):
+    torch.save(make(torch), path)
+    with pytest.raises(InputError, match=message):
+        read_entries(path)[0].data.load()
+
+
+@pytest.mark.parametrize("kept", [0, 3, 300, -30])
+def test_truncated(torch, path, kept):
+    torch.save(torch.zeros(4), path)
+    with pytest.raises(InputError, match=r"cannot be read|is damaged"):
+        read_entries(write(path, path.read_bytes()[:kept]))
+
+
+@pytest.mark.parametrize("module", [None, SimpleNamespace(__version__="2.1.0")])
+def test_missing_or_old_torch_says_what_to_install(monkeypatch, path, module):
+    monkeypatch.setitem(sys.modules, "torch", module)
+    with pytest.raises(InputError, match=r"needs torch.*pip install 'npuverify\[torch\]'"):
+        read_entries(write(path, b""))
