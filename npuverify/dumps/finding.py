@@ -136,7 +136,7 @@ def check_not_golden(arguments: Arguments, entry: Entry) -> None:
 def missing(place: Path, output: str, survey: Survey) -> InputError:
     lines = [
         f"{place}: no dump of output {output!r}",
-        f"Looked for: {', '.join(arguments.usual_names(output))} "
+        f"Looked for: {', '.join(survey.arguments.usual_names(output))} "
         f"({', '.join(formats.BY_SUFFIX)}, or inside a container or CANN dump)",
         f"Found: {listing(survey.seen)}",
         *(f"Skipped: {reason}" for reason in survey.unreadable[:5]),
