@@ -6,6 +6,17 @@ from collections.abc import Iterable
 class InputError(Exception):
     """Something given to npuverify cannot be used. The command line prints the message and exits with 2."""
 
+    status = 2
+
+
+EXPECTED = (InputError, OSError, MemoryError)  # what is no fault of npuverify's, and gets a message but no traceback
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return f"out of memory. {error}".strip() if isinstance(error, MemoryError) else str(error)
+
 
 def choices(word: object, accepted: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest match, then everything accepted."""
