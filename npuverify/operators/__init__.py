@@ -1,0 +1,1 @@
+"""The Operator interface, and one folder per built-in kernel."""

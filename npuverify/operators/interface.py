@@ -1,0 +1,113 @@
+"""What an operator declares. The built-ins and users' operators are written against exactly this."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from npuverify.base.dtypes import canonical
+from npuverify.base.errors import InputError
+from npuverify.base.tensor import Spec
+from npuverify.device.memory import Core, Sparse
+from npuverify.device.plan import Plan, Tile
+from npuverify.device.platforms import Device
+from npuverify.operators.distributions import Fill, Normal
+from npuverify.operators.keys import Key
+from npuverify.verify.bounds import Expected
+
+Inputs = Mapping[str, np.ndarray]
+
+
+class Tensor:
+    """Named axes in C order: `Tensor(rows=8, cols=100)`. The dtype is the case's unless given.
+
+    For an input, `fill` is the default distribution, and `modes` are more that a case may name as its `dist`.
+    """
+
+    def __init__(
+        self,
+        dtype: str | None = None,
+        /,
+        *,
+        fill: Fill | None = None,
+        modes: Mapping[str, Fill] | None = None,
+        **axes: Any,
+    ) -> None:
+        self.dtype, self.axes = dtype, axes
+        self.fill, self.modes = fill or Normal(), modes or {}
+
+    def spec(self, case_dtype: str) -> Spec:
+        return Spec(canonical(self.dtype or case_dtype), tuple(map(int, self.axes.values())), tuple(self.axes))
+
+
+@dataclass(frozen=True)
+class Written:
+    """Consecutive elements of a workspace region that `core` leaves defined, from element `offset` on."""
+
+    core: int
+    offset: int
+    expected: Expected
+    mask: np.ndarray | None = None  # unsigned, as wide as the elements: the bits that are defined
+
+
+class Operator:
+    """One problem: a kernel at one shape and dtype. Subclass it, in up to three steps.
+
+    1. Shape keys, `inputs`, `outputs` and `reference` give goldens and verdicts.
+    2. `plan` adds tiling.bin, hazards, blame and coverage.
+    3. `step` adds emulation, faults and workspace goldens.
+    """
+
+    name: ClassVar[str]
+    dtypes: ClassVar[Sequence[str]] = ("float32",)
+    tile_sizes: ClassVar[Sequence[str]] = ()  # what `tiling:` may override; `plan` reads them with `device.tile`
+    accumulator: ClassVar[str] = "float32"  # what a correct kernel computes in, for estimated bounds
+    widen_inputs: ClassVar[bool] = True  # whether `reference` gets float inputs as float64, or as they are stored
+    upstream: ClassVar[str] = ""  # the source and commit that plan and step follow
+
+    def __init__(self, shape: Mapping[str, Any], dtype: str) -> None:
+        self.shape, self.dtype = dict(shape), dtype
+
+    def __init_subclass__(cls) -> None:
+        if taken := sorted(cls.keys().keys() & {*dir(Operator), "name", "shape", "dtype"}):
+            raise InputError(f"{cls.__name__}: a shape key cannot be called {taken[0]!r}, which Operator uses itself")
+
+    @classmethod
+    def keys(cls) -> dict[str, Key]:
+        declared = ((name, value) for base in reversed(cls.__mro__) for name, value in vars(base).items())
+        return {name: value for name, value in declared if isinstance(value, Key)}
+
+    def inputs(self) -> Mapping[str, Tensor]:
+        """The tensors that a case may set, in the kernel's argument order. Raise InputError to refuse the shape."""
+        raise NotImplementedError(f"{type(self).__name__} must define inputs()")
+
+    def outputs(self) -> Mapping[str, Tensor]:
+        raise NotImplementedError(f"{type(self).__name__} must define outputs()")
+
+    def reference(self, *args: Any, **inputs: Any) -> Any:
+        """The mathematics, taking the inputs by name. Returns an array or an Expected, or a dict of them by output.
+
+        A bare float array gets an estimated bound. Raise InputError for inputs that have no defined answer.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define reference()")
+
+    def derived(self, inputs: Inputs) -> Mapping[str, np.ndarray | Sparse]:
+        """Further kernel arguments that the host works out from the shape and the inputs."""
+        return {}
+
+    def plan(self, device: Device) -> Plan:
+        """The tiling. It must take no time and touch no tensor. Raise InputError where the host tiler refuses."""
+        raise NotImplementedError
+
+    def step(self, core: Core, tile: Tile) -> None:
+        """One tile of the kernel, in its dtype and order, through `core.gm` and `core.ub`."""
+        raise NotImplementedError
+
+    def workspace(self, plan: Plan, tensors: Inputs) -> Mapping[str, Sequence[Written]]:
+        """What each region holds after a launch, given the inputs and expected outputs. By default `step` is run."""
+        raise NotImplementedError
+
+    @classmethod
+    def defines(cls, method: str) -> bool:
+        return getattr(cls, method) is not getattr(Operator, method)

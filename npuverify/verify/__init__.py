@@ -1,0 +1,1 @@
+"""Bounds, pass rules and diagnosis. Returns data, prints nothing."""

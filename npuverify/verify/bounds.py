@@ -1,0 +1,85 @@
+"""What a reference returns, and the helpers that say how far a correct kernel may stray from it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from npuverify.base.dtypes import FLOATS, round_to, round_to_odd, ulp
+from npuverify.base.threads import slices, thread_map
+
+U32 = FLOATS["float32"].unit
+SIGMAS = 4  # the factor of the probabilistic bound; docs/bound.md derives its false-alarm rate
+RMS_OF_RANDOM_SUM = 0.25  # correct sums reach 0.04 (signed) to 0.07 (same sign) of that bound, as an RMS
+BLOCK_ELEMENTS = 1 << 16  # a few float64 arrays of this size stay in the L2 cache
+
+
+@dataclass(frozen=True)
+class Expected:
+    """A right answer. With no `bound` it must be met exactly; where `bound` is infinite, nothing is defined."""
+
+    value: np.ndarray
+    bound: np.ndarray | None = None
+    alternatives: tuple[np.ndarray, np.ndarray] | None = None  # ascending flat indices, and a second right value
+    rms: float | None = None  # the largest RMS of error over bound that a correct kernel gives
+    any_nonfinite: bool = False  # NaN and Inf stand for each other, where a kernel's algebra decides between them
+    estimated: bool = False
+
+    def stored(self, dtype: str) -> "Expected":
+        """As a bundle keeps it: floats with a bound in float32, and the bound widened by that rounding."""
+        if self.bound is None:
+            return replace(self, value=round_to(self.value, dtype))
+        value, bound = self.value, np.broadcast_to(self.bound, self.value.shape)
+        if value.dtype != np.float32:
+            value = (
+                round_to(value, "float32") if dtype == "float32" else round_to_odd(value.astype(np.float64, copy=False))
+            )
+            with np.errstate(invalid="ignore"):
+                lost = round_to(self.value - value, "float32")
+            bound = np.add(np.abs(lost, out=lost), bound, out=lost, casting="same_kind")
+        return replace(self, value=value, bound=round_to(bound, "float32"))
+
+
+def blockwise(shape: tuple[int, ...], dtype: str, formula: Callable[[slice], Expected], least: int = 1) -> Expected:
+    """Evaluate `formula` on cache-sized ranges of the first axis, `least` long or more, and join the results."""
+    value, bound = np.empty(shape, np.float32), np.empty(shape, np.float32)
+
+    def fill(rows: slice) -> None:
+        part = formula(rows).stored(dtype)
+        value[rows], bound[rows] = part.value, part.bound
+
+    thread_map(fill, slices(shape[0], max(least, BLOCK_ELEMENTS // prod(shape[1:]))), "computing the reference")
+    return Expected(value, bound)
+
+
+def rounding(magnitude: np.ndarray, dtype: str) -> np.ndarray:
+    """The error of storing a result of up to `magnitude` as `dtype`: half an ulp, or all of a subnormal."""
+    return np.where(magnitude < FLOATS[dtype].smallest_normal, magnitude, 0) + ulp(magnitude, dtype) / 2
+
+
+def worst_case_sum(roundings: Any, absolute_sum: np.ndarray, dtype: str = "float32") -> np.ndarray:
+    """Holds for any order in which no term passes through more than `roundings` operations in `dtype`."""
+    return absolute_sum * (roundings * FLOATS[dtype].unit)
+
+
+def random_sum(terms: Any, root_sum_square: np.ndarray, result: np.ndarray, dtype: str = "float32") -> np.ndarray:
+    """For a sum of `terms` products whose roundings are independent, so that its error grows as sqrt(terms).
+
+    It is never above the worst case, in which the absolute sum is at most sqrt(terms) * root_sum_square.
+    """
+    spread = np.minimum(terms * root_sum_square, SIGMAS * (root_sum_square + np.abs(result)))
+    return spread * (np.sqrt(terms) * FLOATS[dtype].unit)
+
+
+def looks_random(values: np.ndarray, axis: int) -> bool:
+    """Whether neighbours along `axis` are unrelated. Constants and ramps round the same way again and again."""
+    lines = np.moveaxis(values, axis, -1)
+    picked = np.unravel_index(
+        np.arange(0, prod(lines.shape[:-1]), max(1, prod(lines.shape[:-1]) // 256)), lines.shape[:-1]
+    )
+    sample = np.nan_to_num(lines[picked].astype(np.float64), posinf=0, neginf=0)
+    return sample.shape[-1] > 1 and bool(
+        np.mean(np.diff(sample) ** 2) > np.mean(np.var(sample - sample[:, :1], axis=-1))
+    )
