@@ -4,6 +4,16 @@ from npuverify.dumps.convert import as_tensor
 from npuverify.dumps.entry import Entry, Found
 from npuverify.dumps.finding import Dump, find_dump
 from npuverify.dumps.formats import format_of, read_entries
-from npuverify.dumps.loose import loose_tensor
+from npuverify.dumps.loose import loose_tensor, tensor_in_file
 
-__all__ = ["Dump", "Entry", "Found", "as_tensor", "find_dump", "format_of", "loose_tensor", "read_entries"]
+__all__ = [
+    "Dump",
+    "Entry",
+    "Found",
+    "as_tensor",
+    "find_dump",
+    "format_of",
+    "loose_tensor",
+    "read_entries",
+    "tensor_in_file",
+]

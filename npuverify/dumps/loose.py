@@ -5,8 +5,9 @@ from pathlib import Path
 
 from npuverify.base.dtypes import canonical, itemsize
 from npuverify.base.errors import InputError, choices
+from npuverify.base.source import Source
 from npuverify.base.tensor import Spec
-from npuverify.dumps.convert import BFLOAT16_BITS, check_readable, found_tensor, is_raw
+from npuverify.dumps.convert import BFLOAT16_BITS, as_tensor, check_readable, found_tensor, is_raw
 from npuverify.dumps.entry import MOST_LISTED, Entry, Found, listing
 from npuverify.dumps.formats import read_entries, system_errors
 
@@ -24,6 +25,12 @@ def loose_tensor(argument: str, dtype: str | None, shape: tuple[int, ...] | None
     if dtype is None:
         raise InputError(f"{entry.label}: does not say its dtype. Pass --dtype")
     return found_tensor(entry, Spec(dtype, own_shape(entry, dtype) if shape is None else shape))
+
+
+def tensor_in_file(argument: str, spec: Spec) -> Source:
+    """The tensor that `spec` describes, from FILE or FILE:ENTRY."""
+    path, name = locate(argument, [Path()])
+    return as_tensor(named(path, name) if name else sole(path, read_entries(path, bin_is_raw=True)), spec)
 
 
 def own_shape(entry: Entry, dtype: str) -> tuple[int, ...]:

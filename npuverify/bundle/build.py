@@ -1,0 +1,93 @@
+"""From a case to a bundle in memory."""
+
+from collections.abc import Mapping
+from itertools import accumulate
+from operator import mul
+from typing import Any
+
+import numpy as np
+
+from npuverify.base.dtypes import FLOATS, round_to
+from npuverify.base.errors import InputError
+from npuverify.base.source import ArraySource
+from npuverify.base.tensor import Spec
+from npuverify.bundle.budget import check_memory
+from npuverify.bundle.model import Bundle
+from npuverify.bundle.regions import expected_regions
+from npuverify.case.hazards import hazards_of
+from npuverify.case.inputs import make_inputs
+from npuverify.case.model import Case
+from npuverify.device.memory import Sparse
+from npuverify.operators.interface import Inputs, Operator
+from npuverify.verify.bounds import Expected
+from npuverify.verify.estimate import estimate
+from npuverify.verify.target import Target
+
+
+def build(case: Case, given: Inputs | None = None) -> Bundle:
+    """`given` holds input arrays to use in place of the case's own."""
+    operator, specs = case.operator, case.output_specs
+    plan = case.plan() if case.has_plan else None
+    with case.running(), np.errstate(all="ignore"):
+        check_memory(case)
+        if empty := [name for name, spec in specs.items() if not spec.size]:
+            raise InputError(f"{empty[0]} is {specs[empty[0]]}, so there is nothing to judge. Accepted: extents from 1")
+        inputs = make_inputs(case, given or {})
+        outputs = {
+            name: Target.of(name, specs[name], answer) for name, answer in _answers(operator, inputs, specs).items()
+        }
+        derived = operator.derived(inputs)
+        maps = {name: tensor for name, tensor in derived.items() if isinstance(tensor, Sparse)}
+        inputs |= {name: tensor for name, tensor in derived.items() if not isinstance(tensor, Sparse)}
+        regions = expected_regions(case, plan, inputs, outputs) if plan else {}
+    derived_specs = {name: Spec(tensor.dtype.name, tensor.shape) for name, tensor in derived.items()}
+    hazards = hazards_of(case, plan) if plan else []
+    sources = {name: ArraySource(tensor) for name, tensor in inputs.items()}
+    return Bundle(case, operator.name, case.input_specs | derived_specs, sources, outputs, regions, plan, hazards, maps)
+
+
+def _answers(operator: Operator, inputs: Inputs, specs: Mapping[str, Spec]) -> dict[str, Expected]:
+    """The reference's results, with an estimated bound for each float that came without one."""
+
+    def evaluate(tensors: Inputs) -> dict[str, Any]:
+        read_only = {name: np.broadcast_to(tensor, tensor.shape) for name, tensor in tensors.items()}
+        return _by_output(operator.reference(**read_only), specs)
+
+    def values(tensors: Inputs) -> dict[str, np.ndarray]:
+        return {name: np.asarray(result) for name, result in evaluate(tensors).items() if name in bare}
+
+    def widened() -> Inputs:
+        return {name: round_to(x, "float64") if x.dtype.name in FLOATS else x for name, x in inputs.items()}
+
+    results = evaluate(widened() if operator.widen_inputs else inputs)
+    bare = {
+        name: specs[name].dtype
+        for name in specs
+        if specs[name].dtype in FLOATS and not isinstance(results[name], Expected)
+    }
+    results |= estimate(values, widened(), bare, operator.accumulator) if bare else {}
+    return {name: r if isinstance(r := results[name], Expected) else Expected(np.asarray(r)) for name in specs}
+
+
+def _by_output(returned: Any, specs: Mapping[str, Spec]) -> dict[str, Any]:
+    results = (
+        dict(returned)
+        if isinstance(returned, Mapping)
+        else dict(zip(specs, returned if isinstance(returned, tuple) else [returned]))
+    )
+    if results.keys() != specs.keys():
+        raise InputError(f"reference() returned {', '.join(results)}. Accepted: a dict with {', '.join(specs)}")
+    for name, result in results.items():
+        shape = np.shape(result.value if isinstance(result, Expected) else result)
+        if result is None or not _same_order(shape, specs[name].shape):
+            found = "None" if result is None else f"shape {list(shape)}"
+            raise InputError(
+                f"reference() returned {found} for {name}. Accepted: {list(specs[name].shape)}, as declared"
+            )
+    return results
+
+
+def _same_order(shape: tuple[int, ...], declared: tuple[int, ...]) -> bool:
+    """Whether one only merges neighbouring axes of the other. A transposed result has the right size too."""
+    found, wanted = ({1, *accumulate(extents, mul)} for extents in (shape, declared))
+    return max(found) == max(wanted) and (found <= wanted or wanted <= found) and 0 not in found

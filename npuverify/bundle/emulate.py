@@ -1,0 +1,108 @@
+"""A launch of a bundle on the emulator, and its dump."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from npuverify.base.errors import InputError
+from npuverify.bundle.model import GOLDEN, MANIFEST, Bundle
+from npuverify.case.hazards import hazards_of
+from npuverify.device.faults import Fault, Injector
+from npuverify.device.machine import blank_outputs, launch
+from npuverify.device.memory import Core, Hook
+from npuverify.device.plan import Plan, Tile
+from npuverify.operators.registry import require
+
+
+class HazardError(InputError):
+    """The plan would give wrong results or hang."""
+
+    status = 1
+
+
+class FaultMissed(InputError):
+    """The fault met nothing that it could spoil."""
+
+
+@dataclass(frozen=True)
+class Emulation:
+    plan: Plan
+    outputs: dict[str, np.ndarray]
+    regions: dict[str, np.ndarray]
+
+    def write(self, folder: str | PathLike[str]) -> None:
+        """As a device would: <tensor>.bin, and workspace.bin from the user pointer on if the launch uses it."""
+        folder = Path(folder)
+        check_dump_folder(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, output in self.outputs.items():
+            (folder / f"{name}.bin").unlink(missing_ok=True)  # it may be a link to a golden
+            output.tofile(folder / f"{name}.bin")
+        if any(region.size for region in self.regions.values()):
+            with (folder / "workspace.bin").open("wb") as file:
+                file.truncate(self.plan.user_workspace)
+                for region in self.plan.regions:
+                    file.seek(region.offset)
+                    file.write(self.regions[region.name].view(np.uint8).data)
+
+
+def check_dump_folder(folder: Path) -> None:
+    place = folder.resolve()
+    if (place.name in ("input", "output") and (place.parent / GOLDEN).exists()) or (place / MANIFEST).exists():
+        raise InputError(f"{folder}: is part of a bundle, whose goldens a dump could overwrite. Choose another folder")
+
+
+def emulate(bundle: Bundle, *, order: int | None = None, fault: Fault | str | None = None) -> Emulation:
+    """Run the operator's `step` over its plan. `order` seeds a shuffle of the cores; `fault` injects a bug."""
+    plan = runnable_plan(bundle)
+    outputs = blank_outputs(plan, bundle.output_specs)
+    if fault is None:
+        return _run(bundle, plan, outputs, order, None)
+    with bundle.case.blamed():
+        injector = Injector(Fault.parse(fault) if isinstance(fault, str) else fault, plan)
+        injector.prepare(outputs)
+    emulation = _run(bundle, plan, outputs, order, injector)
+    if not injector.fired:
+        raise FaultMissed(
+            f"case {bundle.name}: fault {injector.fault} meets nothing to spoil. `npuverify plan` shows cores and tiles"
+        )
+    return emulation
+
+
+def replay(bundle: Bundle, hook: Hook, cores: Collection[int] | None = None) -> None:
+    """Show `hook` the stores of a correct launch, on `cores` alone if given."""
+    plan = runnable_plan(bundle)
+    _run(bundle, plan, blank_outputs(plan, bundle.output_specs), None, hook, cores)
+
+
+def runnable_plan(bundle: Bundle) -> Plan:
+    case = bundle.case
+    with case.blamed():
+        require(type(case.operator), "step", "emulation")
+    plan = case.plan()
+    if errors := [f"{hazard.id}: {hazard.message}" for hazard in hazards_of(case, plan) if hazard.severity == "error"]:
+        raise HazardError(f"case {case.name}: not emulated, because of hazard {'; '.join(errors)}")
+    return plan
+
+
+def _run(
+    bundle: Bundle,
+    plan: Plan,
+    outputs: dict[str, np.ndarray],
+    order: int | None,
+    hook: Hook | None,
+    cores: Collection[int] | None = None,
+) -> Emulation:
+    operator = bundle.case.operator
+
+    def step(core: Core, tile: Tile) -> None:
+        if cores is None or tile.core in cores:
+            operator.step(core, tile)
+
+    inputs = {name: source.load() for name, source in bundle.inputs.items()}
+    with bundle.case.running():
+        maps = operator.derived(inputs) if bundle.input_specs.keys() - inputs.keys() else {}
+        return Emulation(plan, *launch(plan, step, {**inputs, **maps}, outputs, order=order, hook=hook))

@@ -1,0 +1,84 @@
+"""What the workspace should hold after a launch, and which of its bytes are defined."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from npuverify.base.dtypes import FLOATS, itemsize
+from npuverify.base.source import ArraySource
+from npuverify.base.tensor import Spec
+from npuverify.case.model import Case
+from npuverify.device.hazards import find_hazards
+from npuverify.device.machine import blank_outputs, launch
+from npuverify.device.memory import Store
+from npuverify.device.plan import Plan, Region
+from npuverify.operators.interface import Inputs, Written
+from npuverify.verify.bounds import Expected
+from npuverify.verify.estimate import estimate_narrow
+from npuverify.verify.target import Target
+
+
+def expected_regions(case: Case, plan: Plan, inputs: Inputs, outputs: Mapping[str, Target]) -> dict[str, Target]:
+    """Nothing is defined for a plan that cannot run as it stands: its fix may lay the workspace out differently."""
+    operator = case.operator
+    if not any(region.nbytes for region in plan.regions) or any(
+        h.severity == "error" for h in find_hazards(plan, outputs)
+    ):
+        return {}
+    if operator.defines("workspace"):
+        written = operator.workspace(
+            plan, {**inputs, **{name: target.value.load() for name, target in outputs.items()}}
+        )
+    else:
+        written = _emulated(case, plan, inputs) if operator.defines("step") else {}
+    return {region.name: _joined(region, written[region.name]) for region in plan.regions if written.get(region.name)}
+
+
+def _joined(region: Region, pieces: Sequence[Written]) -> Target:
+    pieces = sorted(pieces, key=lambda piece: piece.offset)
+    bounded = any(piece.expected.bound is not None for piece in pieces)
+    parts = [
+        replace(part, bound=np.zeros(()) if bounded and part.bound is None else part.bound).stored(region.dtype)
+        for part in (piece.expected for piece in pieces)
+    ]
+    value = np.concatenate([part.value.reshape(-1) for part in parts])
+    bound = np.concatenate([np.reshape(part.bound, -1) for part in parts]) if bounded else None  # type: ignore[arg-type]
+    whole = Target.of(
+        region.name, Spec(region.dtype, value.shape), Expected(value, bound, estimated=parts[0].estimated)
+    )
+    runs = np.array([(piece.offset, piece.expected.value.size, piece.core) for piece in pieces], np.int64)
+    masks = [
+        np.full(p.expected.value.size, -1) if p.mask is None else p.mask.reshape(-1)
+        for p in pieces
+        if any(q.mask is not None for q in pieces)
+    ]
+    mask = ArraySource(np.concatenate(masks).astype(f"u{itemsize(region.dtype)}")) if masks else None
+    return replace(whole, runs=runs, mask=mask)
+
+
+def _emulated(case: Case, plan: Plan, inputs: Inputs) -> dict[str, list[Written]]:
+    """Whatever the operator's own `step` stores is defined, within an estimated bound."""
+    writers = {region.name: np.full(region.nbytes // itemsize(region.dtype), -1) for region in plan.regions}
+    dtypes = {region.name: region.dtype for region in plan.regions if region.dtype in FLOATS}
+
+    def note(store: Store) -> Store:
+        if store.tensor in writers:
+            writers[store.tensor][store.positions()] = store.tile.core
+        return store
+
+    def evaluate(tensors: Inputs) -> dict[str, np.ndarray]:
+        regions = launch(plan, case.operator.step, tensors, blank_outputs(plan, case.output_specs))[1]
+        return {name: regions[name].astype(np.float64) for name in dtypes}
+
+    exact = launch(plan, case.operator.step, inputs, blank_outputs(plan, case.output_specs), hook=note)[1]
+    expected = {name: Expected(values) for name, values in exact.items()}
+    expected |= estimate_narrow(evaluate, inputs, dtypes, case.operator.accumulator) if dtypes else {}
+    found: dict[str, list[Written]] = {}
+    for name, cores in writers.items():
+        whole, starts = expected[name], np.flatnonzero(np.diff(cores, prepend=-2)).tolist()
+        for run in map(slice, starts, [*starts[1:], len(cores)]):
+            if cores[run.start] >= 0:
+                part = replace(whole, value=whole.value[run], bound=None if whole.bound is None else whole.bound[run])
+                found.setdefault(name, []).append(Written(int(cores[run.start]), run.start, part))
+    return found

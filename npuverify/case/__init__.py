@@ -1,0 +1,1 @@
+"""From YAML to Case, and from a Case to its inputs."""

@@ -1,0 +1,87 @@
+"""A case: one operator at one shape, with its tiling, inputs and tolerances, all resolved."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from npuverify.base.errors import InputError
+from npuverify.base.tensor import Spec
+from npuverify.device.plan import Plan
+from npuverify.device.platforms import DEFAULT_PLATFORM, Device
+from npuverify.operators.interface import Operator
+from npuverify.operators.registry import find_operator, pointing_at, require
+from npuverify.verify.tolerance import Tolerance
+
+
+@dataclass(frozen=True)
+class Case:
+    """Plain data, so that it can be stored and sent to another process. `load_case` makes and checks one."""
+
+    name: str
+    op: str  # a name, or the absolute path of a Python file
+    dtype: str
+    shape: Mapping[str, Any]
+    platform: str = DEFAULT_PLATFORM
+    seed: int = 0
+    tiling: Mapping[str, int] = field(default_factory=dict)
+    inputs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    tolerance: Mapping[str, Tolerance] = field(default_factory=dict)  # for the outputs that do not use the default
+    tags: tuple[str, ...] = ()
+    known_failure: str | None = None
+    origin: str = field(default="", compare=False)  # file:line
+
+    @property
+    def operator(self) -> Operator:
+        return find_operator(self.op)(self.shape, self.dtype)
+
+    @property
+    def input_specs(self) -> dict[str, Spec]:
+        return {name: tensor.spec(self.dtype) for name, tensor in self.operator.inputs().items()}
+
+    @property
+    def output_specs(self) -> dict[str, Spec]:
+        return {name: tensor.spec(self.dtype) for name, tensor in self.operator.outputs().items()}
+
+    @property
+    def tensor_bytes(self) -> int:
+        return sum(spec.nbytes for specs in (self.input_specs, self.output_specs) for spec in specs.values())
+
+    @property
+    def has_plan(self) -> bool:
+        return self.operator.defines("plan")
+
+    def plan(self) -> Plan:
+        with self.blamed():
+            require(type(self.operator), "plan", "a plan")
+        with self.running():
+            device = Device.of(self.platform, self.tiling)
+            plan = self.operator.plan(device).completed(device, self.output_specs)
+            if ignored := sorted(device.tile_sizes.keys() - device.asked):
+                raise InputError(
+                    f"tiling.{ignored[0]} is not used at tiling key {plan.tiling_key} in this mode. "
+                    f"Accepted here: {', '.join(['cores', 'ub_bytes', *sorted(device.asked)])}"
+                )
+            return plan
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Put this case's file, line and name in front of any complaint."""
+        try:
+            yield
+        except InputError as error:
+            error.args = (f"{self.origin + ': ' if self.origin else ''}case {self.name}: {error}",)
+            raise
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """The same around the operator's own code, whose exceptions then name its line."""
+        with self.blamed(), pointing_at(inspect.getfile(type(self.operator))):
+            yield
+
+    def as_dict(self) -> dict[str, Any]:
+        """In the form of a case file, which `load_case` reads back."""
+        tolerance = {name: rule.settings() for name, rule in self.tolerance.items()}
+        data = {**vars(self), "tolerance": tolerance, "tags": list(self.tags), "origin": None}
+        return {key: value for key, value in data.items() if value not in (None, {}, [])}
