@@ -1,0 +1,92 @@
+"""From wrong elements to a sentence: who, where, how, and what to try next. No operator is known here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from npuverify.base import words
+from npuverify.device.plan import Plan
+from npuverify.verify.comparison import Comparison
+from npuverify.verify.diagnosis import axes, blame, pictures, signatures, terms
+from npuverify.verify.diagnosis.displacement import displaced
+from npuverify.verify.diagnosis.evidence import Evidence, gather
+from npuverify.verify.diagnosis.kinds import KINDS, TAIL_EXPERIMENT, Finding
+from npuverify.verify.diagnosis.rearrangement import rearranged
+from npuverify.verify.diagnosis.terms import Replay
+from npuverify.verify.scan import coordinates
+from npuverify.verify.verdict import Diagnosis, Element
+
+WORST_LISTED = 10
+
+
+@dataclass(frozen=True)
+class Context:
+    """What is known of the kernel. Each part that is missing only makes the diagnosis say less."""
+
+    plan: Plan | None = None
+    replay: Replay | None = None
+    costly: bool = False  # a replay would take seconds
+
+
+def diagnose(comparison: Comparison, wrong_by_chunk: Sequence[int], context: Context) -> Diagnosis:
+    evidence, target, plan = gather(comparison, wrong_by_chunk), comparison.target, context.plan
+    added = plan is not None and target.runs is None and plan.accumulates(target.name)
+    whole_file = rearranged(evidence)
+    trace = None
+    # With most of a large tensor wrong no single core stands out, so a slow replay would buy nothing.
+    if plan and added and context.replay and not whole_file and not (context.costly and evidence.share > 0.5):
+        trace = terms.record(evidence, plan, context.replay)
+    theory = terms.best_theory(trace) if trace else None
+    finding = whole_file or _finding(evidence, plan, added, theory)
+    who = blame.assign(evidence, finding, plan, trace, theory)
+
+    kind, first = KINDS[finding.kind], int(target.positions(evidence.wrong.index[:1])[0])
+    offset = first * comparison.actual.dtype.itemsize
+    where = who.where or f"{evidence.total:,} of {words.count(target.spec.size, 'element')}"
+    details = [*axes.patterns(evidence), *who.details, f"The first wrong element is at byte {offset:,} ({offset:#x})."]
+    if not evidence.complete:
+        details.append(f"Cores, tiles and axes are from a sample of {len(evidence.wrong):,} wrong elements.")
+    return Diagnosis(
+        kind=finding.kind,
+        nature=kind.nature,
+        headline=f"{where}: {finding.how}. {who.others}".strip(),
+        details=tuple(details),
+        experiment=who.experiment or (TAIL_EXPERIMENT if who.tail and kind.nature != "rounding" else kind.experiment),
+        suspects=tuple(who.suspects),
+        stage=who.stage,
+        tiles=who.tiles,
+        byte_offset=offset,
+        worst=_worst(evidence),
+        pictures=pictures.draw(evidence, who.placed),
+    )
+
+
+def _finding(evidence: Evidence, plan: Plan | None, added: bool, theory: terms.Theory | None) -> Finding:
+    """The first signature that fits, from the most specific to the least."""
+    unwritten = signatures.unwritten(evidence)
+    if theory and not (unwritten and theory.finding.kind == "term_missing" and unwritten.shown_by_all):
+        return theory.finding
+    return (
+        unwritten
+        or signatures.nonfinite(evidence)
+        or signatures.narrowed(evidence)
+        or signatures.scaled(evidence)
+        or displaced(evidence, plan)
+        or signatures.accumulated(evidence, added or plan is None)
+        or signatures.rounding_sized(evidence)
+        or signatures.unexplained(evidence)
+    )
+
+
+def _worst(evidence: Evidence) -> tuple[Element, ...]:
+    wrong = evidence.wrong
+    error = np.nan_to_num(np.abs(wrong.actual - wrong.expected), nan=np.inf)
+    order = np.lexsort((-error, -wrong.used))[:WORST_LISTED]
+    return tuple(
+        Element(
+            coordinates(evidence.comparison, wrong.index[at]),
+            *(float(x[at]) for x in (wrong.actual, wrong.expected, wrong.limit)),
+        )
+        for at in order
+    )

@@ -1,0 +1,49 @@
+"""The ways in which a tensor can be wrong, and the experiment that tests each."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+
+class Kind(NamedTuple):
+    nature: Literal["logic", "rounding", "unclear"]
+    experiment: str
+
+
+KINDS = {
+    "never_written": Kind(
+        "logic", "Print this core's start, length and loop count, and compare with `npuverify plan`."
+    ),
+    "displaced": Kind("logic", "Run with `{dist: ramp}` inputs, so that each value tells which position it came from."),
+    "stale_tile": Kind("logic", "Put PipeBarrier<PIPE_ALL> after each copy. If that cures it, a wait is missing."),
+    "term_missing": Kind("logic", "Run with `{dist: constant}` inputs, so that each output counts its terms."),
+    "term_doubled": Kind("logic", "Run on one core. If that passes, two cores' shares overlap."),
+    "overwritten": Kind("logic", "Check that SetAtomicAdd is in force for every store to this tensor."),
+    "scaled": Kind(
+        "logic", "Run with `{dist: constant}` inputs, and look for this factor among the kernel's constants."
+    ),
+    "accumulated": Kind("logic", "Zero the output on the host before the launch. If that passes, a clear is missing."),
+    "rounded": Kind("rounding", "Keep every intermediate in float32, with HF32 off, and cast once at the store."),
+    "nonfinite": Kind("logic", "Scale the inputs down tenfold. If it stays, junk is being read; if not, it overflows."),
+    "wrong_dtype": Kind("logic", "Check the dtype with which the harness launches the kernel and saves this file."),
+    "wrong_layout": Kind("logic", "Convert to contiguous ND, in the declared axis order, before saving."),
+    "unknown": Kind(
+        "unclear", "Run on one core, then with `{dist: ramp}` inputs; `npuverify shrink` finds a small case."
+    ),
+}
+TAIL_EXPERIMENT = (
+    "Run a shape that fills every tile. If that passes, look at the tail's length and its 32-byte rounding."
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    how: str
+    shown_by: np.ndarray | None = None  # which of the sampled wrong elements show it, if not all
+    old_contents: bool = False  # what was there before the launch survives
+
+    @property
+    def shown_by_all(self) -> bool:
+        return self.shown_by is None or bool(self.shown_by.all())
