@@ -1,0 +1,3 @@
+from npuverify.cli import main
+
+main(prog_name="npuverify")

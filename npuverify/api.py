@@ -1,0 +1,108 @@
+"""Goldens and verdicts for arrays in memory."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from npuverify.base.dtypes import FLOATS, numpy_dtype, round_to
+from npuverify.base.errors import InputError, choices
+from npuverify.base.source import ArraySource
+from npuverify.base.tensor import Spec
+from npuverify.bundle.build import build
+from npuverify.bundle.emulate import Emulation
+from npuverify.bundle.model import Bundle
+from npuverify.bundle.write import write_bundle
+from npuverify.case.model import Case
+from npuverify.case.suite import load_case
+from npuverify.dumps import Dump, Entry, Found, as_tensor
+from npuverify.report.text import case_text
+from npuverify.verify.files import judge_dumps, judge_pair
+from npuverify.verify.tolerance import Tolerance
+from npuverify.verify.verdict import CaseVerdict
+
+
+def generate(
+    case: Case | Mapping[str, Any] | str | PathLike[str],
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    folder: str | PathLike[str] | None = None,
+) -> Bundle:
+    """The golden for a case, given as for `load_case`.
+
+    `inputs` holds NumPy arrays or torch tensors to use instead of generated ones. With `folder` it is also written.
+    """
+    case = case if isinstance(case, Case) else load_case(case)
+    specs, given = case.input_specs, {}
+    for name, tensor in (inputs or {}).items():
+        if name not in specs:
+            raise InputError(f"{case.operator.name} has no input {name!r}. {choices(name, specs)}")
+        array = _array(tensor)
+        if array.dtype.name in FLOATS and specs[name].dtype in FLOATS:  # as a launcher casts it
+            array = round_to(
+                array.astype(np.float64) if array.dtype.name != specs[name].dtype else array, specs[name].dtype
+            )
+        given[name] = _found(name, array, specs[name]).data.load().copy()
+    bundle = build(case, given)
+    if folder is not None:
+        write_bundle(bundle, Path(folder))
+    return bundle
+
+
+def compare(golden: Bundle, actual: Any, **tolerance: Any) -> CaseVerdict:
+    """Judge a kernel's results: one array, a tuple in output order, a dict by output name, or an `Emulation`.
+
+    Keywords override the case's `tolerance`: `rule`, `rtol`, `atol` and so on.
+    """
+    return judge_dumps(golden, [dump_of(golden, actual)], tolerance)
+
+
+def assert_matches(golden: Bundle, actual: Any, **tolerance: Any) -> None:
+    """`compare`, for a test: the AssertionError holds the diagnosis."""
+    __tracebackhide__ = True
+    if not (verdict := compare(golden, actual, **tolerance)).passed:
+        raise AssertionError(case_text(verdict))
+
+
+def diff(actual: Any, expected: Any, *, third: Any = None, **tolerance: Any) -> CaseVerdict:
+    """Judge one array against another, with no case. The default rule is `allclose`."""
+    sides = {"actual": actual, "expected": expected, "third": third}
+    found = [None if side is None else Found(name, Path(), ArraySource(_array(side))) for name, side in sides.items()]
+    assert found[0] and found[1]
+    return judge_pair(found[0], found[1], Tolerance("allclose").overridden(**tolerance), third=found[2])
+
+
+def dump_of(golden: Bundle, actual: Any) -> Dump:
+    specs, regions = golden.output_specs, {}
+    if isinstance(actual, Emulation):
+        used = {name: region.view(np.uint8) for name, region in actual.regions.items() if name in golden.regions}
+        regions = {name: Found(f"workspace.{name}", Path(), ArraySource(raw)) for name, raw in used.items()}
+        actual = actual.outputs
+    if not isinstance(actual, Mapping):
+        ordered = actual if isinstance(actual, tuple) else (actual,)
+        actual = (
+            dict(zip(specs, ordered)) if len(ordered) == len(specs) else dict.fromkeys(map(str, range(len(ordered))))
+        )
+    if actual.keys() != specs.keys():
+        raise InputError(f"got results {', '.join(actual)}. Accepted: exactly {', '.join(specs)}")
+    return Dump(
+        {name: _found(name, _array(actual[name]), spec) for name, spec in specs.items()}, {}, None, regions, None
+    )
+
+
+def _found(name: str, array: np.ndarray, spec: Spec) -> Found:
+    entry = Entry(name, "tensor", Path(name), ArraySource(array), typed=True)
+    return Found("", Path(), as_tensor(entry, spec))
+
+
+def _array(tensor: Any) -> np.ndarray:
+    if not hasattr(tensor, "detach"):
+        return np.asarray(tensor)
+    tensor = tensor.detach().cpu()
+    return (
+        tensor.float().numpy().astype(numpy_dtype("bfloat16"))
+        if str(tensor.dtype).endswith("bfloat16")
+        else tensor.numpy()
+    )

@@ -1,0 +1,59 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from npuverify.cli import options
+
+
+def _mapping(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Path]:
+    mapping = {tensor: Path(file) for tensor, _, file in (pair.partition("=") for pair in pairs) if tensor and file}
+    if len(mapping) < len(pairs):
+        raise click.BadParameter(f"cannot use {', '.join(pairs)}. Accepted: TENSOR=FILE, once for each tensor")
+    return mapping
+
+
+@click.command()
+@click.argument("golden", type=options.PATH)
+@click.argument("dumps", nargs=-1, required=True, type=options.PATH)
+@click.option("--map", "mapping", multiple=True, metavar="TENSOR=FILE", callback=_mapping, help="Name a tensor's file.")
+@options.tolerance
+@options.reports
+def compare(
+    golden: Path, dumps: tuple[Path, ...], mapping: dict[str, Path], settings: dict[str, Any], reports: dict[str, Path]
+) -> None:
+    """Judge device dumps against goldens.
+
+    GOLDEN is a bundle or its golden.h5, and each of DUMPS a folder or file from one launch; several are repeats.
+    If GOLDEN is a folder of bundles, each of DUMPS holds a folder of the same name for every bundle.
+    """
+    from npuverify.base import progress
+    from npuverify.base.errors import EXPECTED, describe
+    from npuverify.bundle.read import find_bundles, open_bundle
+    from npuverify.cli.reporting import finish, reporting_errors
+    from npuverify.report.terminal import show
+    from npuverify.report.text import case_lines
+    from npuverify.verify.files import judge_files
+    from npuverify.verify.verdict import CaseVerdict, SuiteVerdict
+
+    def judged(path: Path) -> CaseVerdict:
+        name = path.resolve().parent.name if path.is_file() else path.resolve().name
+        try:
+            bundle = open_bundle(path)
+            name = bundle.name
+            places = [dump / path.name if path != golden else _own_folder(dump, name) for dump in dumps]
+            return judge_files(bundle, places, mapping=mapping, settings=settings)
+        except EXPECTED as error:
+            return CaseVerdict(name, "error", summary=(describe(error),))
+
+    with reporting_errors(reports):
+        bundles, verdicts = find_bundles(golden), []
+    for path in progress.track(bundles, len(bundles), "cases"):
+        verdicts.append(judged(path))
+        show(case_lines(verdicts[-1]))
+    finish(SuiteVerdict(tuple(verdicts)), reports)
+
+
+def _own_folder(dump: Path, name: str) -> Path:
+    """One bundle may be given the dump folder of a whole suite."""
+    return dump / name if (dump / name).is_dir() and not any(path.is_file() for path in dump.iterdir()) else dump

@@ -1,0 +1,54 @@
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from npuverify.cli import options
+
+
+def parse_shape(ctx: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    if text is not None and not re.fullmatch(r"[\[(]? *[0-9]{1,18}([ ,x*]+[0-9]{1,18}){0,15}[ ,]*[\])]?", text):
+        raise click.BadParameter(f"cannot use {text!r}. Accepted: extents such as 2,8,128 or 2x8x128")
+    return None if text is None else tuple(map(int, re.findall(r"[0-9]+", text)))
+
+
+@click.command()
+@click.argument("actual")
+@click.argument("expected")
+@click.option("--dtype", help="Of raw files. For a widened .npy, the precision to judge at.")
+@click.option("--expected-dtype", help="Of a raw EXPECTED, if it differs.")
+@click.option("--shape", callback=parse_shape, help="Such as 2,8,128. Without it, raw files are flat.")
+@options.tolerance
+@options.reports
+def diff(
+    actual: str,
+    expected: str,
+    dtype: str | None,
+    expected_dtype: str | None,
+    shape: tuple[int, ...] | None,
+    settings: dict[str, Any],
+    reports: dict[str, Path],
+) -> None:
+    """Compare two loose files, with no case. The default rule is allclose.
+
+    Each is a FILE, or FILE:ENTRY where a file holds several tensors.
+    """
+    from npuverify.base.dtypes import canonical
+    from npuverify.cli.reporting import finish, reporting_errors
+    from npuverify.dumps import loose_tensor
+    from npuverify.report.terminal import show
+    from npuverify.report.text import case_lines
+    from npuverify.verify.files import judge_pair
+    from npuverify.verify.tolerance import Tolerance
+    from npuverify.verify.verdict import SuiteVerdict
+
+    with reporting_errors(reports):
+        tolerance, dtype = Tolerance("allclose").overridden(**settings), dtype and canonical(dtype)
+        golden = loose_tensor(expected, expected_dtype or dtype, shape)
+        # A raw dump may be padded, which only the golden's size can tell from data.
+        dumped = loose_tensor(actual, dtype, golden.data.shape if actual.endswith(".bin") else shape)
+        third = loose_tensor(tolerance.third, dtype, shape) if tolerance.third else None
+        verdict = judge_pair(dumped, golden, tolerance, dtype, third)
+    show(case_lines(verdict))
+    finish(SuiteVerdict((verdict,)), reports)

@@ -1,0 +1,51 @@
+from pathlib import Path
+
+import click
+
+from npuverify.cli import options
+
+
+@click.command()
+@click.argument("golden", type=options.PATH)
+@click.option(
+    "-o", "--output", type=options.FOLDER, required=True, help="The dump folder; for a folder of bundles, its parent."
+)
+@click.option("--order", type=click.IntRange(0), metavar="SEED", help="Run the cores in a shuffled order.")
+@click.option(
+    "--fault",
+    metavar="KIND[:core=N,tile=M]",
+    help="Inject a bug: skipped_core, dropped_tile, short_tile, shifted_offset, stale_buffer, missing_atomic, "
+    "uncleared_output or half_precision.",
+)
+@options.json_file
+def emulate(golden: Path, output: Path, order: int | None, fault: str | None, json_file: Path | None) -> None:
+    """Run the tiled emulation on a CPU and write dumps as a device would."""
+    from npuverify.base import progress
+    from npuverify.base.errors import InputError
+    from npuverify.base.files import write_text
+    from npuverify.bundle.emulate import check_dump_folder
+    from npuverify.bundle.emulate import emulate as run
+    from npuverify.bundle.read import find_bundles, open_bundle
+    from npuverify.device.faults import Fault
+    from npuverify.report import as_json
+    from npuverify.report.terminal import complain, say
+
+    injected, bundles = Fault.parse(fault) if fault else None, find_bundles(golden)
+    reported, status = [], 0
+    for path in progress.track(bundles, len(bundles), "cases"):
+        folder = output if path == golden else output / path.name
+        try:
+            check_dump_folder(folder)
+            bundle = open_bundle(path)
+            for name in (*bundle.outputs, "workspace"):  # an earlier dump must not outlive a refusal, and pass
+                (folder / f"{name}.bin").unlink(missing_ok=True)
+            run(bundle, order=order, fault=injected).write(folder)
+            say(f"wrote {folder} (emulated on a CPU{f', with fault {injected}' if injected else ''})")
+            reported.append({"name": bundle.name, "path": str(folder), "error": None})
+        except InputError as error:
+            complain(f"error: {error}")
+            reported.append({"name": path.name, "path": None, "error": str(error)})
+            status = max(status, error.status)
+    if json_file:
+        write_text(json_file, as_json.dumps({"cases": reported}))
+    raise click.exceptions.Exit(status)

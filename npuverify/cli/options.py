@@ -1,0 +1,63 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+PATH = click.Path(path_type=Path)
+FILE = click.Path(path_type=Path, dir_okay=False)
+FOLDER = click.Path(path_type=Path, file_okay=False)
+REPORTS = {"json": "JSON", "junit": "JUnit XML", "markdown": "Markdown", "html": "one self-contained HTML page"}
+
+
+def stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _into(group: str) -> dict[str, Any]:
+    """Collects an option, if it is given, in a dict that the command receives as `group`."""
+
+    def collect(ctx: click.Context, option: click.Parameter, value: Any) -> None:
+        ctx.params.setdefault(group, {}).update({} if value is None else {option.name: value})
+
+    return {"expose_value": False, "callback": collect}
+
+
+cases = stacked(
+    click.argument("paths", metavar="CASES...", nargs=-1, required=True, type=PATH),
+    click.option(
+        "-k", "--name", "names", multiple=True, metavar="PATTERN", help="Only cases with this name; * is a wildcard."
+    ),
+    click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only cases with this tag."),
+)
+json_file = click.option("--json", "json_file", type=FILE, help="Also write the report as JSON.")
+reports = stacked(
+    *(
+        click.option(f"--{name}", type=FILE, help=f"Also write the report as {form}.", **_into("reports"))
+        for name, form in REPORTS.items()
+    )
+)
+tolerance = stacked(
+    click.option(
+        "--rule",
+        metavar="RULE",
+        help="bound, exact, allclose, torch, cann-mixed-v1, cann-mixed-v2, cann-mere-mare or cann-dual.",
+        **_into("settings"),
+    ),
+    click.option("--rtol", type=float, help="For allclose.", **_into("settings")),
+    click.option("--atol", type=float, help="For allclose.", **_into("settings")),
+    click.option(
+        "--max-bad", type=float, help="For allclose: the share of elements that may mismatch.", **_into("settings")
+    ),
+    click.option("--third", metavar="PATH", help="For cann-dual: another implementation's dump.", **_into("settings")),
+    click.option("--level", metavar="L0|L1|L2", help="For cann-dual; L1 by default.", **_into("settings")),
+)

@@ -1,0 +1,1 @@
+"""Renderings of a verdict or a plan. Nothing here judges."""

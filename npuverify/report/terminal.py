@@ -1,0 +1,78 @@
+"""Styled lines and progress bars on a terminal; the same lines, plain and unwrapped, in a log."""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any
+
+from npuverify.base.words import printable
+
+QUIET_SECONDS = 0.5  # work that ends sooner shows no bar
+
+
+def show(lines: Iterable[list[tuple[str, str]]]) -> None:
+    for line in lines:
+        pieces = [(printable(text), style) for text, style in line]
+        if sys.stdout.isatty():
+            from rich.text import Text
+
+            _console().print(Text.assemble(*pieces), soft_wrap=True)
+        else:
+            print("".join(text for text, _ in pieces), flush=True)
+
+
+def say(text: str, style: str = "") -> None:
+    show([[(text, style)]])
+
+
+def complain(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def columns(rows: list[list[str]], indent: int = 4) -> Iterator[list[tuple[str, str]]]:
+    """A table whose first row is its heading. Nothing is ever cut short."""
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    for number, row in enumerate(rows):
+        yield [((" " * indent + "  ".join(map(str.ljust, row, widths))).rstrip(), "" if number else "dim")]
+
+
+class Bars:
+    """A watcher for `base.progress`. Loops may nest; lines that are printed meanwhile scroll above the bars."""
+
+    def __init__(self) -> None:
+        self._display: Any = None
+
+    def __call__(self, items: Iterable[Any], total: int, label: str) -> Iterator[Any]:
+        started, task = time.monotonic(), None
+        try:
+            for done, item in enumerate(items):
+                if task is None and time.monotonic() - started > QUIET_SECONDS:
+                    task = self._started().add_task(printable(label), total=total)
+                if task is not None:
+                    self._display.update(task, completed=done)
+                yield item
+        finally:
+            if task is not None:
+                self._display.remove_task(task)
+                if not self._display.tasks:
+                    self.close()
+
+    def close(self) -> None:
+        if self._display:
+            self._display.stop()
+
+    def _started(self) -> Any:
+        from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+        parts = TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
+        self._display = self._display or Progress(*parts, console=_console(), transient=True)
+        self._display.start()
+        return self._display
+
+
+@cache
+def _console() -> Any:
+    from rich.console import Console
+
+    return Console(file=sys.stdout, highlight=False)
