@@ -47,7 +47,7 @@ class Stream:
 
     def permutation(self, count: int) -> np.ndarray:
         # The position in the low bits leaves no ties, so the result cannot depend on the sorting algorithm.
-        width = count.bit_length()
+        width = int(count).bit_length()
         keys = self.integers(count, 0, 1 << (63 - width)) << width | np.arange(count)
         return np.sort(keys) & ((1 << width) - 1)
 

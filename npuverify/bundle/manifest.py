@@ -44,9 +44,10 @@ def plan_from_json(data: Json) -> Plan:
 
     def stage(row: Json) -> Stage:
         writes = [Write(**_tupled(write)) for write in row["writes"]]
-        return Stage(**row | {"split": tuple(map(loops, row["split"])), "inner": loops(row["inner"]), "writes": writes})
+        split, inner = tuple(map(loops, row["split"])), loops(row["inner"])
+        return Stage(row["name"], split, inner, writes, row["unit"], row["laps"], row["barrier"])
 
-    parts = {
+    parts: Json = {
         "stages": [stage(row) for row in data["stages"]],
         "struct": Struct(
             tuple(Field(*row) for row in data["struct"]["fields"]), tuple(map(tuple, data["struct"]["unknown"]))
@@ -61,7 +62,8 @@ def plan_from_json(data: Json) -> Plan:
 def case_from_json(data: Json) -> Case:
     """Without the checks of `load_case`, which would need the operator."""
     tolerance = {name: Tolerance(**settings) for name, settings in data.get("tolerance", {}).items()}
-    return Case(**{"shape": {}} | data | {"tolerance": tolerance, "tags": tuple(data.get("tags", ()))})
+    parts: Json = {"shape": data.get("shape", {}), "tolerance": tolerance, "tags": tuple(data.get("tags", ()))}
+    return Case(**data | parts)
 
 
 def specs_from_json(data: Json) -> dict[str, Spec]:

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -47,8 +47,9 @@ def write_bundle(bundle: Bundle, folder: Path, *, dense_maps: bool = False) -> N
     try:
         for part in ("input", "output"):
             (new / part).mkdir(parents=True)
-        jobs = [partial(_write_raw, new / name, chunks) for name, chunks in files.items()]
-        _, *checksums = thread_map(lambda job: job(), [partial(hdf5.write, bundle, new / GOLDEN), *jobs], "writing")
+        jobs: list[Callable[[], object]] = [partial(hdf5.write, bundle, new / GOLDEN)]
+        jobs += [partial(_write_raw, new / name, chunks) for name, chunks in files.items()]
+        _, *checksums = thread_map(lambda job: job(), jobs, "writing")
         described = manifest.describe(bundle) | {"xxh3": dict(zip(files, checksums))}
         (new / MANIFEST).write_text(json.dumps(described, indent=1, default=np.generic.item) + "\n", encoding="utf-8")
         if folder.exists():

@@ -121,9 +121,8 @@ class Global:
             else:
                 low, high = (np.min(part), np.max(part) + 1) if np.size(part) else (0, 0)
             if low < 0 or not 0 <= high <= extent:
-                raise MemoryFault(
-                    f"{_place(self.tile)} reaches [{low}, {high}) on axis {axis} of {self.name} {list(self.array.shape)}"
-                )
+                tensor = f"{self.name} {list(self.array.shape)}"
+                raise MemoryFault(f"{_place(self.tile)} reaches [{low}, {high}) on axis {axis} of {tensor}")
         return where
 
 

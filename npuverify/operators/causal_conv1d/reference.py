@@ -35,7 +35,7 @@ def convolve(signal: np.ndarray, taps: np.ndarray, bias: np.ndarray, dtype: type
     (rows, length), width = signal.shape, taps.shape[1]
     padded = np.zeros((rows, width - 1 + length), dtype)
     padded[:, width - 1 :] = signal
-    total = np.repeat(bias.astype(dtype), length).reshape(rows, length)
+    total: np.ndarray = np.repeat(bias.astype(dtype), length).reshape(rows, length)
     for k in range(width):
         total += taps[:, k, None].astype(dtype) * padded[:, k : k + length]
     return total

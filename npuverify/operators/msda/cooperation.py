@@ -55,7 +55,7 @@ def workspace(op: MsdaProblem, plan: Plan, tensors: Inputs) -> dict[str, list[Wr
         sure = ~(near & (np.abs(samples.at - np.rint(samples.at)) <= 8 * U32 * (samples.size + 2))).any(axis=0)
         bits = -sure.astype(np.int32)
 
-        whole = samples.inside.all(axis=0)[by_cube]
+        whole = samples.inside[:, by_cube].all(axis=0)
         rows = tensors["value"].reshape(-1, op.embed_dims)[np.where(whole, samples.rows[:, by_cube], 0)]
         slot_size = LANES * layout.cornerRpt
         for region, offset, values, mask in (
@@ -74,7 +74,7 @@ def workspace(op: MsdaProblem, plan: Plan, tensors: Inputs) -> dict[str, list[Wr
             (
                 "assemble",
                 (core * layout.outerLoops + layout.first_cube_step) * slot_size,
-                _slots(op, layout, np.where(whole[:, None], rows, np.float32(0))),
+                _slots(op, layout, np.where(np.expand_dims(whole, -1), rows, np.float32(0))),
                 _slots(op, layout, np.broadcast_to(bits[by_cube][:, None], rows.shape)),
             ),
         ):

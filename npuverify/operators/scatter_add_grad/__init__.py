@@ -41,7 +41,7 @@ class ScatterAddGrad(Operator):
     def axis(self) -> int:
         return self.dim % len(self.index)
 
-    # With `axis` swapped to the last place of index: grad_in[head, pick, tail] = grad_out[head, index[head, pick], tail].
+    # With `axis` swapped to the end of index: grad_in[head, pick, tail] = grad_out[head, index[head, pick], tail].
 
     @property
     def heads(self) -> int:

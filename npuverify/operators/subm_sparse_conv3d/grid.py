@@ -25,15 +25,14 @@ def clustered(op: SubmSparseConv3d, stream: Stream) -> np.ndarray:
     extents, cells = _extents(op), CELLS_PER_POINT * op.points
     side = next(side for side in range(2, BRICK + 1) if side == BRICK or 2 * side**3 >= cells)
     brick = np.minimum([1, side, side, side], extents)
-    layout = tuple(-(-extents // brick))
-    inner = np.indices(tuple(brick)).reshape(4, 1, -1)
+    layout = (-(-extents // brick)).tolist()
     count = ceil_div(cells, prod(brick.tolist()))
     while True:  # bricks at the far edges hold fewer cells, so it may take more of them
         drawn = stream.fork("bricks").distinct(min(count, prod(layout)), prod(layout))
-        corners = np.array(
-            np.unravel_index(np.unique([0, prod(layout) - 1, *drawn[2:]] if count < prod(layout) else drawn), layout)
-        )
-        pool = ((corners * brick[:, None])[:, :, None] + inner).reshape(4, -1)
+        if count < prod(layout):
+            drawn = np.unique(np.append([0, prod(layout) - 1], drawn[2:]))
+        corners = np.array(np.unravel_index(drawn, layout)) * brick[:, None]
+        pool = (corners[:, :, None] + np.indices(brick.tolist()).reshape(4, 1, -1)).reshape(4, -1)
         inside = np.flatnonzero((pool < extents[:, None]).all(axis=0))
         if len(inside) >= op.points:
             return pool[:, inside[stream.permutation(len(inside))[: op.points]]].T.astype(np.int32, order="C")
@@ -68,7 +67,7 @@ def neighbour_table(op: SubmSparseConv3d, indices: np.ndarray) -> np.ndarray:
 
 
 def maps(op: SubmSparseConv3d, indices: np.ndarray) -> dict[str, Sparse]:
-    """One map from cell to row; or, for a large grid, one from (b, x, y) to a column and one from (column, z) to row."""
+    """One map from cell to row; for a large grid, one from (b, x, y) to a column and one from (column, z) to row."""
     cells, rows = _sorted_cells(op, indices)
     if not op.two_level:
         return {"map1": Sparse(op.batch * prod(op.padded), -1, cells, rows.astype(np.int32))}

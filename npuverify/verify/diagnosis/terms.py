@@ -56,7 +56,8 @@ def record(evidence: Evidence, plan: Plan, replay: Replay) -> Trace | None:
     positions = kernel_positions(plan, name, spec.shape, watched.index)
     slots = np.full(spec.size, -1, np.int32)
     slots[positions] = np.arange(len(watched))
-    stages, rows, previous = [stage.name for stage in plan.stages], [], {}
+    stages, rows = [stage.name for stage in plan.stages], []
+    previous: dict[tuple[int, int], np.ndarray] = {}
 
     def watch(store: Store) -> Store | None:
         if store.tensor != name:
@@ -87,7 +88,7 @@ def record(evidence: Evidence, plan: Plan, replay: Replay) -> Trace | None:
 def best_theory(trace: Trace) -> Theory | None:
     """The kind of fault that explains most wrong elements, with the fewest cores. None unless it explains half."""
     wrong = int(trace.watched.wrong.sum())
-    ranked = []
+    ranked: list[tuple[tuple[int, int], int, str, str, np.ndarray]] = []
     for kind, scope, terms in _candidates(trace):
         blamed = _fewest_cores(trace, terms)
         if len(blamed) >= wrong / 2:
