@@ -1,0 +1,1 @@
+"""Suites in CI: launching, caching, baselines, and what a suite proves."""
