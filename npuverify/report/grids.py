@@ -1,0 +1,92 @@
+"""The layout of the two heat maps: wrong elements by core and tile, and over the tensor."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from heapq import nlargest
+from itertools import groupby
+
+import numpy as np
+
+from npuverify.base import words
+from npuverify.base.tensor import Spec
+from npuverify.device.loops import ceil_div
+from npuverify.verify.verdict import Diagnosis, Pictures
+
+SHADES = 4
+TOOLTIPS = 48  # one on every cell would make up most of the page
+
+
+@dataclass(frozen=True)
+class Axis:
+    title: str
+    labels: Sequence[str]  # one for each cell
+    marked: int | None = None
+
+    def ticks(self, most: int) -> list[int]:
+        """Evenly spaced cells, with room left for the marked one."""
+        step = 1 << (ceil_div(len(self.labels), most) - 1).bit_length()
+        even = range(0, len(self.labels), step)
+        if self.marked is None:
+            return list(even)
+        return sorted({self.marked, *(at for at in even if abs(at - self.marked) * most >= len(self.labels))})
+
+
+@dataclass(frozen=True)
+class Grid:
+    counts: Sequence[Sequence[int]]  # [row][column]; negative where there is nothing to count
+    rows: Axis
+    columns: Axis
+    caption: str
+
+    def shades(self) -> list[tuple[str, str, str]]:
+        """Each shade's class, its entry in the legend, and its cells as one SVG path."""
+        peak = max(map(max, self.counts))
+        tops = sorted({ceil_div(peak * step, SHADES) for step in range(1, SHADES + 1)} - {0})
+        legend = [("idle", "no tile"), ("clean", "none")]
+        for shade, low, top in zip(range(SHADES - len(tops), SHADES), [0, *tops], tops):
+            legend.append((f"heat{shade}", f"{low + 1:,}-{top:,}" if top > low + 1 else f"{top:,}"))
+        paths: dict[int, str] = defaultdict(str)
+        for y, row in enumerate(self.counts):
+            x = 0
+            for entry, run in groupby(bisect_left([-1, 0, *tops], count) for count in row):
+                length = len(list(run))
+                paths[entry] += f"M{x} {y}h{length}v1H{x}"
+                x += length
+        return [(*legend[entry], path) for entry, path in sorted(paths.items())]
+
+    def hottest(self) -> list[tuple[int, int, int]]:
+        """As (count, row, column)."""
+        cells = ((count, y, x) for y, row in enumerate(self.counts) for x, count in enumerate(row) if count > 0)
+        return nlargest(TOOLTIPS, cells, key=lambda cell: cell[0])
+
+
+def core_grid(diagnosis: Diagnosis) -> Grid | None:
+    pictures = diagnosis.pictures
+    if not pictures.by_core:
+        return None
+    suspect = diagnosis.suspects[0].core if diagnosis.suspects else None
+    numbers = range(len(pictures.by_core))
+    cores = Axis("core", list(map(str, numbers)), suspect if suspect in numbers else None)
+    stage = f"Stage {diagnosis.stage}. " if diagnosis.stage else ""
+    if not any(pictures.by_tile):
+        counts = [[count] for count in pictures.by_core]
+        return Grid(counts, cores, Axis("tile", ["any"]), f"{stage}The wrong elements cannot be put down to tiles.")
+    step = pictures.tiles_per_bin
+    tiles = Axis("tile", [f"{column * step:,}" for column in range(len(pictures.by_tile[0]))])
+    return Grid(pictures.by_tile, cores, tiles, f"{stage}A cell is {words.count(step, 'tile')} of one core.")
+
+
+def tensor_grid(pictures: Pictures, spec: Spec) -> Grid | None:
+    if not pictures.error_map:
+        return None
+    (tall, wide), height, width = pictures.map_cell, len(pictures.error_map), len(pictures.error_map[0])
+    across = [f"{column * wide:,}" for column in range(width)]
+    caption = f"A cell is {words.count(tall, 'row')} by {words.count(wide, 'column')}."
+    if len(spec.shape) < 2:
+        rows = Axis("row", [str(row * tall) for row in range(height)])
+        return Grid(pictures.error_map, rows, Axis("column", across), f"The one axis is folded into rows. {caption}")
+    *leading, last = spec.axes or [f"axis {number}" for number in range(len(spec.shape))]
+    down = [", ".join(map(str, np.unravel_index(row * tall, spec.shape[:-1]))) for row in range(height)]
+    return Grid(pictures.error_map, Axis(", ".join(leading), down), Axis(last, across), caption)

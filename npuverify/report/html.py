@@ -1,0 +1,59 @@
+"""One self-contained page: no script, and nothing to fetch."""
+
+from collections.abc import Sequence
+from math import log10
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from npuverify.base import words
+from npuverify.report import digest, grids, layouts, text
+from npuverify.verify.verdict import CaseVerdict, SuiteVerdict
+
+# These hold the page to about 2 MB whatever the suite.
+MOST_ROWS, MOST_DETAILED, MOST_DRAWN, MOST_NOTES = 1000, 50, 8, 100
+LONGEST_TEXT = 4000
+
+
+def render(suite: SuiteVerdict) -> str:
+    environment = Environment(
+        loader=PackageLoader("npuverify.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(words=words, text=text, digest=digest, grids=grids, layouts=layouts, log10=log10)
+    environment.filters["grouped"] = "{:,}".format
+    cases = digest.by_urgency(suite)
+    detailed = cases[:MOST_DETAILED]
+    return environment.get_template("page.html").render(
+        suite=suite,
+        notes=suite.notes[:MOST_NOTES],
+        listed=cases[:MOST_ROWS],
+        detailed=list(zip(detailed, _drawn(detailed))),
+        most_drawn=MOST_DRAWN,
+    )
+
+
+def _drawn(cases: Sequence[CaseVerdict]) -> list[list[str]]:
+    """For each case, the tensors that get pictures. Every case's first fault comes before any case's second."""
+    faults = [
+        (rank, number, tensor.name)
+        for number, case in enumerate(cases)
+        for rank, tensor in enumerate(
+            sorted((t for t in case.tensors if t.diagnosis), key=lambda t: t.diagnosis != case.diagnosis)
+        )
+    ]
+    chosen = sorted(faults)[:MOST_DRAWN]
+    return [[name for _, owner, name in chosen if owner == number] for number in range(len(cases))]
+
+
+def _shown(value: object) -> object:
+    """Everything that a template prints passes through here."""
+    if isinstance(value, float):
+        return round(value, 2)  # a coordinate; figures come formatted
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return digest.clipped(words.printable(value), LONGEST_TEXT)
+    return value
