@@ -1,6 +1,5 @@
 """The layout of the two heat maps: wrong elements by core and tile, and over the tensor."""
 
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -43,23 +42,29 @@ class Grid:
     def shades(self) -> list[tuple[str, str, str]]:
         """Each shade's class, its entry in the legend, and its cells as one SVG path."""
         peak = max(map(max, self.counts))
-        tops = sorted({ceil_div(peak * step, SHADES) for step in range(1, SHADES + 1)} - {0})
-        legend = [("idle", "no tile"), ("clean", "none")]
-        for shade, low, top in zip(range(SHADES - len(tops), SHADES), [0, *tops], tops):
-            legend.append((f"heat{shade}", f"{low + 1:,}-{top:,}" if top > low + 1 else f"{top:,}"))
-        paths: dict[int, str] = defaultdict(str)
+
+        def shade(count: int) -> str:
+            return "idle" if count < 0 else "clean" if count == 0 else f"heat{ceil_div(count * SHADES, peak) - 1}"
+
+        paths: dict[str, str] = defaultdict(str)
         for y, row in enumerate(self.counts):
             x = 0
-            for entry, run in groupby(bisect_left([-1, 0, *tops], count) for count in row):
+            for name, run in groupby(row, shade):
                 length = len(list(run))
-                paths[entry] += f"M{x} {y}h{length}v1H{x}"
+                paths[name] += f"M{x} {y}h{length}v1H{x}"
                 x += length
-        return [(*legend[entry], path) for entry, path in sorted(paths.items())]
+        distinct = sorted({count for row in self.counts for count in row})
+        return [(name, _range(list(counts)), paths[name]) for name, counts in groupby(distinct, shade)]
 
     def hottest(self) -> list[tuple[int, int, int]]:
         """As (count, row, column)."""
         cells = ((count, y, x) for y, row in enumerate(self.counts) for x, count in enumerate(row) if count > 0)
         return nlargest(TOOLTIPS, cells, key=lambda cell: cell[0])
+
+
+def _range(counts: Sequence[int]) -> str:
+    low, high = counts[0], counts[-1]
+    return "no tile" if high < 0 else "none" if high == 0 else f"{low:,}" if low == high else f"{low:,}-{high:,}"
 
 
 def core_grid(diagnosis: Diagnosis) -> Grid | None:
