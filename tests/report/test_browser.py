@@ -33,7 +33,7 @@ FLAGS = [
 def chromium():
     found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if not found:
-        (pytest.fail if "NPUVERIFY_REQUIRE_ALL" in os.environ else pytest.skip)("Chromium is not on PATH")
+        (pytest.fail if os.environ.get("NPUVERIFY_REQUIRE_ALL") else pytest.skip)("Chromium is not on PATH")
     return found
 
 
