@@ -54,20 +54,26 @@ class Trial:
     def runs(self) -> list[Run]:
         found = []
         for stage in self.stages:
-            found += [Run(sum(loop.length for loop in share), share[-1].size) for share in stage.split if share]
-            found += [Run(loop.length, loop.size) for loop in nested(stage.inner)]
+            shares = (share for share in stage.split if share and share[-1].size > 1)
+            found += [Run(sum(loop.length for loop in share), share[-1].size) for share in shares]
+            found += [Run(loop.stop - loop.start, loop.size) for loop in nested(stage.inner) if loop.size > 1]
         return found
+
+    @property
+    def periods(self) -> set[int]:
+        """The steps by which a number may change and leave the tails as they are."""
+        return {run.size * cores for run in self.runs for cores in (1, shapes.cores_of(self.case))}
 
     @property
     def paths(self) -> tuple[str, ...]:
         return (f"key {self.plan.tiling_key} {self.case.dtype}", *self.plan.branches)
 
     def boundary(self, name: str) -> str:
-        return f"key {self.plan.tiling_key}: {name}"
+        return f"{self.paths[0]}: {name}"
 
     @cached_property
     def branches(self) -> tuple[str, ...]:
-        tails = {run.length % run.size for run in self.runs if run.length > run.size > 1}
+        tails = {run.length % run.size for run in self.runs if run.length > run.size}
         steps = [[sum(loop.steps for loop in share) for share in stage.split] for stage in self.stages]
         busy = [sum(map(bool, stage)) for stage in steps]
         specs = self.case.output_specs
@@ -76,7 +82,7 @@ class Trial:
             "several cores": max(busy, default=0) > 1,
             "idle cores": max(busy, default=0) < shapes.cores_of(self.case),
             "several tiles per core": any(
-                max(counts, default=0) * max(1, count_tiles(stage.inner)) > 1
+                any(counts) and (max(counts) > 1 or count_tiles(stage.inner) > 1)
                 for stage, counts in zip(self.stages, steps)
             ),
             "full last tile": 0 in tails,
@@ -95,9 +101,7 @@ class Trial:
 
     @cached_property
     def thin(self) -> int:
-        """How many numbers are too small to exercise the kernel."""
-        least = shapes.floors(self.case)
-        return sum(number < least[path] for path, number in shapes.numbers(self.case).items())
+        return shapes.thinness(self.case)
 
     @property
     def oddness(self) -> int:
@@ -110,18 +114,20 @@ class Search:
 
     def __init__(self, op: str, platform: str) -> None:
         operator = find_operator(op)
-        shape = {name: key.example for name, key in operator.keys().items()}
+        shape = shapes.example_shape(op)
         example = Case(operator.name, op, operator.dtypes[0], shape, platform, tiling={"cores": FEW_CORES[0]})
         self.witnesses: dict[str, Trial] = {}  # for each branch, the most ordinary sound case that takes it
         self._tried: dict[str, Trial | None] = {}
         self._queue: deque[tuple[Trial, bool]] = deque()
-        self._try(example)
-        self._explore(example)
+        for dtype in operator.dtypes:
+            self._explore(replace(example, dtype=dtype))
         self._try_all(shapes.grown_in_pairs(example))
+        explored = [shape]
         while self._queue:
             trial, new_path = self._queue.popleft()
             self._refine(trial)
-            if new_path:
+            if new_path and trial.case.shape not in explored:
+                explored.append(dict(trial.case.shape))
                 self._explore(trial.case)
 
     @property
@@ -129,7 +135,7 @@ class Search:
         return [trial for trial in self._tried.values() if trial]
 
     def _explore(self, case: Case) -> None:
-        self._try_all(shapes.nearby(case))
+        self._try_all([case, *shapes.nearby(case)])
         for group in (*shapes.groups(case), *shapes.lists(case)):
             for larger in shapes.scaled(case, group):
                 if not self._try(larger) and (shapes.tensor_bytes(larger) or MOST_BYTES) >= MOST_BYTES:
@@ -148,14 +154,14 @@ class Search:
 
     def _aimed(self, trial: Trial) -> Iterator[Case]:
         """Measures how each number stretches each run, and solves for two tiles: the second full, or of one."""
-        if all(run.size < 2 for run in trial.runs):
+        if not trial.runs:
             return
         found, nudge = shapes.numbers(trial.case), shapes.cores_of(trial.case)
         for group in shapes.groups(trial.case):
             number = found[group[0]]
             probe = self._try(shapes.changed(trial.case, dict.fromkeys(group, number + nudge)))
             for run, longer in dict.fromkeys(zip(trial.runs, probe.runs if probe else ())):
-                if longer.length > run.length and longer.size == run.size > 1:
+                if longer.length > run.length and longer.size == run.size:
                     whole = max(2, run.length // run.size) * run.size
                     for target in (run.size + 1, 2 * run.size, whole + 1, whole):
                         step = (target - run.length) * nudge // (longer.length - run.length)
@@ -194,7 +200,7 @@ def reachable(op: str, platform: str) -> dict[str, Trial]:
 
 def in_order(branches: Iterable[str]) -> tuple[str, ...]:
     """Keys, then the operator's own branches, then boundaries."""
-    return tuple(sorted(set(branches), key=lambda name: (1 + (":" in name) if name[:4] == "key " else 1.5, name)))
+    return tuple(sorted(set(branches), key=lambda name: (": " in name, not name.startswith("key "), name)))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from itertools import pairwise, permutations
 from math import isqrt
 from typing import Any
@@ -11,11 +12,13 @@ from npuverify.bundle.model import Bundle
 from npuverify.case.hazards import Path, numbers_in
 from npuverify.case.model import Case
 from npuverify.device.platforms import Device
+from npuverify.operators.keys import Key
 from npuverify.operators.registry import find_operator
 
 Group = tuple[Path, ...]  # numbers that change together
 
 FACTORS = (2, 4, 16, 64, 256, 1024, 1 << 12, 1 << 14, 1 << 16)
+WIDEST_VECTOR = 64  # elements
 PLENTY = 3  # a first, a middle and a last
 
 
@@ -46,7 +49,7 @@ def identity(case: Case) -> str:
 
 def tensor_bytes(case: Case) -> int | None:
     """None if the operator refuses the shape, or a tensor would be empty."""
-    if not all(key.accepts(case.shape[name]) for name, key in find_operator(case.op).keys().items()):
+    if not all(key.accepts(case.shape[name]) for name, key in _keys(case.op).items()):
         return None
     try:
         with case.running():
@@ -61,11 +64,22 @@ def launch_bytes(bundle: Bundle) -> int:
     return sum(spec.nbytes for specs in (bundle.input_specs, bundle.output_specs) for spec in specs.values())
 
 
+def example_shape(op: str) -> dict[str, Any]:
+    return {name: key.example for name, key in _keys(op).items()}
+
+
 def floors(case: Case) -> dict[Path, int]:
     """Below these a case stops exercising the kernel. Only the examples say what a telling size is."""
-    examples = dict(numbers_in({name: key.example for name, key in find_operator(case.op).keys().items()}))
-    typical = {path: examples.get(path, PLENTY) for path in numbers(case)}
+    typical = {path: _examples(case.op).get(path, PLENTY) for path in numbers(case)}
     return {path: max(min(n, PLENTY), isqrt(n)) if n > 0 else n for path, n in typical.items()}
+
+
+def thinness(case: Case) -> int:
+    """The numbers that are below their floor or gone, and those that a list repeats: a square hides swapped axes."""
+    found, examples = numbers(case), _examples(case.op)
+    kept = [path for path in examples if path in found]
+    ties = len({(path[0], examples[path]) for path in kept}) - len({(path[0], found[path]) for path in kept})
+    return sum(found[path] < least for path, least in floors(case).items()) + len(examples) - len(kept) + max(0, ties)
 
 
 def groups(case: Case) -> list[Group]:
@@ -109,6 +123,24 @@ def grown_in_pairs(case: Case) -> Iterator[Case]:
     found = numbers(case)
     for first, second in permutations(found, 2):
         yield changed(case, {first: 4 * found[first], second: 16 * found[second]})
+
+
+def lesser(number: int, periods: Iterable[int]) -> list[int]:
+    """Smaller values, ascending. Most keep the remainder by one of `periods` or a power of two, and so the tail."""
+    powers = [1 << bits for bits in range(2, number.bit_length())]
+    values = {times * period + number % period for period in periods for times in (0, 1, 2)}
+    values |= {power + number % min(power, WIDEST_VECTOR) for power in powers} | {0, 1, 2, 3, number // 2}
+    return sorted(value for value in values if value < number)
+
+
+@cache
+def _keys(op: str) -> dict[str, Key]:
+    return find_operator(op).keys()
+
+
+@cache
+def _examples(op: str) -> dict[Path, int]:
+    return dict(numbers_in(example_shape(op)))
 
 
 def _reshaped(value: Any, case: Case) -> Iterator[Any]:
