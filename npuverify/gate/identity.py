@@ -14,11 +14,13 @@ from npuverify.dumps.loose import locate
 from npuverify.operators.registry import find_operator, source_files
 from npuverify.verify.tolerance import Tolerance
 
+# A process loads its code once, so a later edit must not pass for the code that it runs.
+_first_checksum = cache(checksum)
+
 
 @cache
 def code_digest(op: str) -> str:
-    """Once per process, as the code is loaded once: a later edit changes nothing that this process computes."""
-    return _digest(sorted((file.name, checksum(file)) for file in source_files(find_operator(op))))
+    return _digest(sorted((file.name, _first_checksum(file)) for file in source_files(find_operator(op))))
 
 
 def bundle_key(case: Case, dense_maps: bool) -> str:
