@@ -83,7 +83,7 @@ class _Worker:
 
 
 def _serve(pipe: Connection) -> None:
-    signal.signal(signal.SIGINT, lambda *_: None)  # the parent decides; SIG_IGN would be inherited by launchers
+    os.setpgrp()  # so that Ctrl-C reaches only the parent, which then stops the workers
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     threading.Thread(target=_die_with_parent, daemon=True).start()
     with suppress(EOFError, ConnectionError):

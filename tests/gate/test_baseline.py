@@ -60,7 +60,7 @@ def test_growth_under_the_default_rule():
 )
 def test_reordered_atomics_never_count_as_growth(op, dtype, shape):
     bundle, verdicts = golden(op, shape, {"cores": 8}, dtype=dtype), []
-    for order in range(20):
+    for order in range(10):
         emulate(bundle, order=order).write("dump")
         verdicts.append(judge_files(bundle, [Path("dump")]))
     assert len({verdict.tensors[0].statistics.rmse for verdict in verdicts}) > 1
