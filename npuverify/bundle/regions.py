@@ -48,32 +48,37 @@ def _joined(region: Region, pieces: Sequence[Written]) -> Target:
         region.name, Spec(region.dtype, value.shape), Expected(value, bound, estimated=parts[0].estimated)
     )
     runs = np.array([(piece.offset, piece.expected.value.size, piece.core) for piece in pieces], np.int64)
-    masks = [
-        np.full(p.expected.value.size, -1) if p.mask is None else p.mask.reshape(-1)
-        for p in pieces
-        if any(q.mask is not None for q in pieces)
-    ]
-    mask = ArraySource(np.concatenate(masks).astype(f"u{itemsize(region.dtype)}")) if masks else None
-    return replace(whole, runs=runs, mask=mask)
+    return replace(whole, runs=runs, mask=_mask(pieces, f"u{itemsize(region.dtype)}"))
+
+
+def _mask(pieces: Sequence[Written], word: str) -> ArraySource | None:
+    if all(piece.mask is None for piece in pieces):
+        return None
+    masks = (np.full(p.expected.value.size, -1) if p.mask is None else p.mask.reshape(-1) for p in pieces)
+    return ArraySource(np.concatenate([mask.astype(word) for mask in masks]))
 
 
 def _emulated(case: Case, plan: Plan, inputs: Inputs) -> dict[str, list[Written]]:
     """Whatever the operator's own `step` stores is defined, within an estimated bound."""
     writers = {region.name: np.full(region.nbytes // itemsize(region.dtype), -1) for region in plan.regions}
-    dtypes = {region.name: region.dtype for region in plan.regions if region.dtype in FLOATS}
+    dtypes = {region.name: region.dtype for region in plan.regions if region.dtype in FLOATS and region.nbytes}
+    writing: set[str] = set()
 
     def note(store: Store) -> Store:
         if store.tensor in writers:
             writers[store.tensor][store.positions()] = store.tile.core
+            writing.add(store.tile.stage)
         return store
 
     def evaluate(tensors: Inputs) -> dict[str, np.ndarray]:
-        regions = launch(plan, case.operator.step, tensors, blank_outputs(plan, case.output_specs))[1]
-        return {name: regions[name].astype(np.float64) for name in dtypes}
+        """Estimating takes dozens of launches, so each stops after the last stage that writes the workspace."""
+        last = max(number for number, stage in enumerate(plan.stages) if stage.name in writing)
+        early = replace(plan, stages=plan.stages[: last + 1])
+        return launch(early, case.operator.step, tensors, blank_outputs(plan, case.output_specs))[1]
 
     exact = launch(plan, case.operator.step, inputs, blank_outputs(plan, case.output_specs), hook=note)[1]
     expected = {name: Expected(values) for name, values in exact.items()}
-    expected |= estimate_narrow(evaluate, inputs, dtypes, case.operator.accumulator) if dtypes else {}
+    expected |= estimate_narrow(evaluate, inputs, dtypes, case.operator.accumulator) if dtypes and writing else {}
     found: dict[str, list[Written]] = {}
     for name, cores in writers.items():
         whole, starts = expected[name], np.flatnonzero(np.diff(cores, prepend=-2)).tolist()
