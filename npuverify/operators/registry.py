@@ -11,6 +11,7 @@ from pathlib import Path
 
 import xxhash
 
+from npuverify.base.dtypes import FLOATS, INTEGERS
 from npuverify.base.errors import InputError, choices
 from npuverify.operators.interface import Operator
 
@@ -27,6 +28,7 @@ PACKAGE = Path(__file__).parents[1]
 STEPS = {"plan": "step 2, the tiling: define plan(self, device)", "step": "step 3: define step(self, core, tile)"}
 
 _loaded: dict[str, type[Operator]] = {}
+_folders: list[str] = []  # of the operator files run so far, the latest first
 
 
 def operator_names() -> list[str]:
@@ -44,12 +46,18 @@ def anchored(reference: str, folder: Path) -> str:
     return str((folder / reference).resolve()) if is_path(reference) else reference
 
 
+def file_of(operator: type) -> Path:
+    """Where a class is written. One typed at a prompt or in a notebook gets a name that no file has."""
+    return Path(getattr(sys.modules.get(operator.__module__), "__file__", None) or "<interactive>.py")
+
+
 def reference_to(operator: type[Operator]) -> str:
     """How a case names a class that is already loaded."""
-    if operator.name in BUILT_IN and find_operator(operator.name) is operator:
+    if _checked(operator, operator.__name__).name in BUILT_IN and find_operator(operator.name) is operator:
         return operator.name
-    reference = f"{Path(inspect.getfile(operator)).resolve()}:{operator.__name__}"
-    _loaded[reference] = operator
+    reference = f"{file_of(operator).resolve()}:{operator.__name__}"
+    while _loaded.setdefault(reference, operator) is not operator:
+        reference += "'"  # a namesake from the same file must not take over the cases of the first
     return reference
 
 
@@ -63,9 +71,17 @@ def find_operator(reference: str) -> type[Operator]:
 def _load(reference: str) -> type[Operator]:
     if reference in BUILT_IN:
         return getattr(importlib.import_module(f"npuverify.operators.{reference}"), BUILT_IN[reference])
-    found = _from_file(reference) if is_path(reference) else _from_entry_point(reference)
+    return _checked(_from_file(reference) if is_path(reference) else _from_entry_point(reference), reference)
+
+
+def _checked(found: object, reference: str) -> type[Operator]:
     if not (inspect.isclass(found) and issubclass(found, Operator) and isinstance(getattr(found, "name", 0), str)):
         raise InputError(f"{reference} is {found!r}. Accepted: a subclass of npuverify.Operator that has a `name`")
+    if missing := [method for method in ("inputs", "outputs", "reference") if not found.defines(method)]:
+        raise InputError(f"operator {found.name} lacks part of step 1: define {'(), '.join(missing)}()")
+    if not found.dtypes or any(dtype not in (*FLOATS, *INTEGERS) for dtype in found.dtypes):
+        accepted = ", ".join([*FLOATS, *INTEGERS])
+        raise InputError(f"operator {found.name} has dtypes = {found.dtypes!r}. Accepted: a tuple of {accepted}")
     return found
 
 
@@ -79,7 +95,7 @@ def source_files(operator: type[Operator]) -> list[Path]:
     """The code that decides what an operator's bundles hold: npuverify's, and what lies beside a user's class."""
     files = set(PACKAGE.rglob("*.py"))
     for base in operator.__mro__[:-1]:
-        file = Path(inspect.getfile(base))
+        file = file_of(base)
         files |= {*(file.parent.rglob if (file.parent / "__init__.py").exists() else file.parent.glob)("*.py")}
     return sorted(files)
 
@@ -89,7 +105,7 @@ def pointing_at(file: Path | str) -> Iterator[None]:
     """Turn an exception from a user's operator into a message that names the user's line."""
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # an exit with status 0 would read as a pass
         if isinstance(error, SyntaxError):
             raise InputError(f"{error.filename}:{error.lineno}: SyntaxError: {error.msg}") from error
         frames = traceback.extract_tb(error.__traceback__)
@@ -122,7 +138,7 @@ def _from_file(reference: str) -> object:
     if not path.is_file() or spec is None:
         raise InputError(f"no such operator file: {path}")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(path.parent))  # so that it can import the files beside it
+    _offer_neighbours(path.parent)
     with pointing_at(path):
         # Not through the loader, whose bytecode cache misses an edit made within a second of the last one.
         exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
@@ -134,3 +150,15 @@ def _from_file(reference: str) -> object:
     if wanted in classes or (not wanted and len(classes) == 1):
         return classes[wanted or next(iter(classes))]
     raise InputError(f"{path}: name one Operator subclass, as {path.name}:CLASS. {choices(wanted, classes)}")
+
+
+def _offer_neighbours(folder: Path) -> None:
+    """Let an operator import the files beside it, and not their namesakes beside another operator."""
+    others = [other for other in _folders if other != str(folder)]
+    for file in folder.glob("*.py"):
+        origin = getattr(sys.modules.get(file.stem), "__file__", None)
+        if origin and str(Path(origin).parent) in others:
+            del sys.modules[file.stem]
+    installed = [entry for entry in sys.path if entry not in _folders]
+    _folders[:] = others if str(folder) in installed else [str(folder), *others]
+    sys.path[:] = [*installed, *_folders]
