@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from npuverify.base.dtypes import FLOATS, numpy_dtype, round_to
+from npuverify.base import words
+from npuverify.base.dtypes import FLOATS, INTEGERS, numpy_dtype, round_to
 from npuverify.base.errors import InputError, choices
 from npuverify.base.source import ArraySource
 from npuverify.base.tensor import Spec
@@ -16,6 +17,7 @@ from npuverify.bundle.emulate import Emulation
 from npuverify.bundle.model import Bundle
 from npuverify.bundle.write import write_bundle
 from npuverify.case.model import Case
+from npuverify.case.parse import TOLERANCE_KEYS
 from npuverify.case.suite import load_case
 from npuverify.dumps import Dump, Entry, Found, as_tensor
 from npuverify.report.text import case_text
@@ -52,11 +54,13 @@ def generate(
 
 
 def compare(golden: Bundle, actual: Any, **tolerance: Any) -> CaseVerdict:
-    """Judge a kernel's results: one array, a tuple in output order, a dict by output name, or an `Emulation`.
+    """Judge a kernel's results: one array, a sequence in output order, a dict by output name, or an `Emulation`.
 
     Keywords override the case's `tolerance`: `rule`, `rtol`, `atol` and so on.
     """
-    return judge_dumps(golden, [dump_of(golden, actual)], tolerance)
+    if not isinstance(golden, Bundle):
+        raise InputError(f"golden is a {type(golden).__name__}. Accepted: what `generate` or `open_bundle` returns")
+    return judge_dumps(golden, [dump_of(golden, actual)], _known(tolerance))
 
 
 def assert_matches(golden: Bundle, actual: Any, **tolerance: Any) -> None:
@@ -68,10 +72,13 @@ def assert_matches(golden: Bundle, actual: Any, **tolerance: Any) -> None:
 
 def diff(actual: Any, expected: Any, *, third: Any = None, **tolerance: Any) -> CaseVerdict:
     """Judge one array against another, with no case. The default rule is `allclose`."""
-    sides = {"actual": actual, "expected": expected, "third": third}
-    found = [None if side is None else Found(name, Path(), ArraySource(_array(side))) for name, side in sides.items()]
-    assert found[0] and found[1]
-    return judge_pair(found[0], found[1], Tolerance("allclose").overridden(**tolerance), third=found[2])
+
+    def side(name: str, tensor: Any) -> Found:
+        return Found(name, Path(), ArraySource(_array(tensor)))
+
+    rule = Tolerance("allclose").overridden(**_known(tolerance))
+    other = None if third is None else side("third", third)
+    return judge_pair(side("actual", actual), side("expected", expected), rule, third=other)
 
 
 def dump_of(golden: Bundle, actual: Any) -> Dump:
@@ -81,15 +88,22 @@ def dump_of(golden: Bundle, actual: Any) -> Dump:
         regions = {name: Found(f"workspace.{name}", Path(), ArraySource(raw)) for name, raw in used.items()}
         actual = actual.outputs
     if not isinstance(actual, Mapping):
-        ordered = actual if isinstance(actual, tuple) else (actual,)
-        actual = (
-            dict(zip(specs, ordered)) if len(ordered) == len(specs) else dict.fromkeys(map(str, range(len(ordered))))
-        )
+        several = isinstance(actual, tuple) or (isinstance(actual, list) and all(hasattr(a, "shape") for a in actual))
+        ordered = actual if several else [actual]
+        if len(ordered) != len(specs):
+            raise InputError(f"got {words.count(len(ordered), 'result')}. Accepted, in order: {', '.join(specs)}")
+        actual = dict(zip(specs, ordered))
     if actual.keys() != specs.keys():
-        raise InputError(f"got results {', '.join(actual)}. Accepted: exactly {', '.join(specs)}")
+        raise InputError(f"got results {', '.join(map(str, actual))}. Accepted: exactly {', '.join(specs)}")
     return Dump(
         {name: _found(name, _array(actual[name]), spec) for name, spec in specs.items()}, {}, None, regions, None
     )
+
+
+def _known(tolerance: dict[str, Any]) -> dict[str, Any]:
+    if unknown := sorted(tolerance.keys() - set(TOLERANCE_KEYS)):
+        raise InputError(f"unknown keyword {unknown[0]!r}. {choices(unknown[0], TOLERANCE_KEYS)}")
+    return tolerance
 
 
 def _found(name: str, array: np.ndarray, spec: Spec) -> Found:
@@ -98,11 +112,13 @@ def _found(name: str, array: np.ndarray, spec: Spec) -> Found:
 
 
 def _array(tensor: Any) -> np.ndarray:
-    if not hasattr(tensor, "detach"):
-        return np.asarray(tensor)
-    tensor = tensor.detach().cpu()
-    return (
-        tensor.float().numpy().astype(numpy_dtype("bfloat16"))
-        if str(tensor.dtype).endswith("bfloat16")
-        else tensor.numpy()
-    )
+    if hasattr(tensor, "detach"):
+        tensor = tensor.detach().cpu()
+        if str(tensor.dtype).endswith("bfloat16"):  # which NumPy cannot take from torch directly
+            return tensor.float().numpy().astype(numpy_dtype("bfloat16"))
+        tensor = tensor.numpy()
+    array = np.asarray(tensor)
+    if array.dtype.name not in (*FLOATS, *INTEGERS):
+        found = type(tensor).__name__ if array.dtype == object else array.dtype.name
+        raise InputError(f"got {found}. Accepted: a NumPy array or torch tensor of floats, integers or booleans")
+    return array

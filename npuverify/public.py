@@ -1,6 +1,7 @@
 """The public names, which are what `import npuverify` offers. A released name keeps working."""
 
 from npuverify.api import assert_matches, compare, diff, generate
+from npuverify.authoring.conformance import check_operator
 from npuverify.base.errors import InputError
 from npuverify.base.random import Stream
 from npuverify.base.tensor import Spec
@@ -65,6 +66,7 @@ __all__ = [
     "blockwise",
     "ceil_div",
     "ceiling",
+    "check_operator",
     "compare",
     "diff",
     "emulate",

@@ -1,4 +1,5 @@
 import os
+import shlex
 from pathlib import Path
 
 import click
@@ -7,21 +8,48 @@ from npuverify.cli import options
 
 
 @click.command()
-@click.argument("op")
-@click.option("-o", "--output", type=options.PATH, help="The file to write, OP.yaml by default; - prints it.")
-def init(op: str, output: Path | None) -> None:
-    """Write a starter case for operator OP."""
+@click.argument("op", required=False)
+@click.option("--operator", "name", metavar="NAME", help="Write a new operator of this name, and cases for it.")
+@click.option(
+    "-o",
+    "--output",
+    type=options.PATH,
+    help="The file to write, OP.yaml by default; - prints it. With --operator, the folder, NAME by default.",
+)
+def init(op: str | None, name: str | None, output: Path | None) -> None:
+    """Write a starter case for operator OP, or with --operator a starter operator."""
+    if op is not None and name is None:
+        _write_case(op, output or Path())
+    elif name is not None and op is None:
+        _write_operator(name, output or Path(name))
+    else:
+        raise click.UsageError("Give either OP, for a starter case, or --operator NAME. `npuverify ops` lists each OP.")
+
+
+def _write_case(op: str, output: Path) -> None:
     from npuverify.base.errors import InputError
     from npuverify.base.files import write_text
     from npuverify.case.starter import example_case, starter_yaml
     from npuverify.operators.registry import is_path
     from npuverify.report.terminal import say
 
-    case, output = example_case(op), output or Path()
+    case = example_case(op)
     if output == Path("-"):
         return click.echo(starter_yaml(case, op), nl=False)
     file = output / f"{case.operator.name}.yaml" if output.is_dir() or not output.suffix else output
     if file.exists():
         raise InputError(f"{file}: exists, and is left alone. Choose another -o")
     write_text(file, starter_yaml(case, os.path.relpath(case.op, file.resolve().parent) if is_path(op) else op))
-    return say(f"wrote {file}. Next: npuverify gate {file}")
+    command = "gate" if case.has_plan and case.operator.defines("step") else "gen -o golden"
+    return say(f"wrote {file}. Next: npuverify {command} {shlex.quote(str(file))}")
+
+
+def _write_operator(name: str, folder: Path) -> None:
+    from npuverify.authoring.starter import write_operator
+    from npuverify.base.errors import InputError
+    from npuverify.report.terminal import say
+
+    if folder == Path("-") or folder.is_file():
+        raise InputError(f"-o is {folder}, and an operator is two files. Accepted: a folder")
+    files = write_operator(name, folder)
+    say(f"wrote {' and '.join(map(str, files))}. Next: npuverify gate {shlex.quote(str(folder))}")
