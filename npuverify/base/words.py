@@ -8,6 +8,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def first(number: int, noun: str, end: str = "first") -> str:
+    return f"the {end} {count(number, noun) if number > 1 else noun}"
+
+
 def size(nbytes: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB"):
         if nbytes < 1024:

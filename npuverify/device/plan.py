@@ -118,6 +118,10 @@ class Plan:
     def accumulates(self, tensor: str) -> bool:
         return any(write.kind in ("add", "scatter") for _, write in self.writes(tensor))
 
+    def is_shared(self, tensor: str) -> bool:
+        """Whether cores add to elements that they do not own."""
+        return any(write.kind == "scatter" for _, write in self.writes(tensor))
+
     def ub_map(self) -> list[tuple[int, Buffer]]:
         """Each buffer with its byte offset."""
         ends: dict[str, int] = {}

@@ -1,5 +1,6 @@
 """Styled lines and progress bars on a terminal; the same lines, plain and unwrapped, in a log."""
 
+import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -18,8 +19,11 @@ def show(lines: Iterable[list[tuple[str, str]]]) -> None:
             from rich.text import Text
 
             _console().print(Text.assemble(*pieces), soft_wrap=True)
-        else:
+            continue
+        try:
             print("".join(text for text, _ in pieces), flush=True)
+        except BrokenPipeError:  # as under `| head`: the verdict and the report files are still wanted
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def say(text: str, style: str = "") -> None:

@@ -9,7 +9,7 @@ from npuverify.verify.verdict import CaseVerdict, Diagnosis, Element, SuiteVerdi
 Line = list[tuple[str, str]]  # (text, style)
 
 STYLES = {"pass": "bold green", "fail": "bold red", "error": "bold yellow", "known": "bold magenta"}
-NATURES = {"logic": "This is logic, not rounding.", "rounding": "This is rounding, not logic.", "unclear": ""}
+NATURES = {"logic": "This is logic, not rounding.", "rounding": "This is rounding, not logic."}
 
 
 def status(case: CaseVerdict) -> str:
@@ -63,11 +63,12 @@ def tally(suite: SuiteVerdict) -> str:
 
 
 def advice(diagnosis: Diagnosis) -> str:
-    return f"{NATURES[diagnosis.nature]} Try next: {diagnosis.experiment}".strip()
+    return f"{NATURES[diagnosis.nature]} Try next: {diagnosis.experiment}"
 
 
 def element_text(element: Element) -> str:
-    return f"{list(element.index)}: actual {element.actual:.9g}, expected {element.expected:.9g}, limit {element.limit:.3g}"
+    values = f"actual {element.actual:.9g}, expected {element.expected:.9g}, limit {element.limit:.3g}"
+    return f"{list(element.index)}: {values}"
 
 
 def figures(tensor: TensorVerdict) -> str:

@@ -45,9 +45,8 @@ def dumped_regions(bundle: Bundle, dump: Dump, notes: list[str]) -> Iterator[tup
         if name not in bundle.regions:
             notes.append(f"{found.label} was not compared: this launch defines no byte of it")
         elif not regions[name].nbytes <= found.data.size <= allocations(regions[name].reserved)[-1]:
-            raise InputError(
-                f"{found.label}: has {found.data.size:,} bytes. Accepted: {regions[name].nbytes:,} to {regions[name].reserved:,}"
-            )
+            accepted = f"{regions[name].nbytes:,} to {regions[name].reserved:,}"
+            raise InputError(f"{found.label}: has {found.data.size:,} bytes. Accepted: {accepted}")
     if dump.workspace and not bundle.regions:
         notes.append(f"{dump.workspace.label} was not compared: this launch defines no byte of it")
     elif dump.workspace and plan and (skip := _user_pointer(plan, dump.workspace, notes)) is not None:

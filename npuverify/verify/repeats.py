@@ -32,12 +32,12 @@ def disagreement(dumps: Sequence[Source], target: Target, tolerance: Tolerance, 
     counts, samples = zip(*thread_map(differing, comparisons[0].chunks(), "comparing repeats"))
     if not sum(counts):
         return ""
-    flat = np.concatenate(samples)
+    flat, differ = np.concatenate(samples), words.count(sum(counts), "element")
     where = f"first at {list(map(int, np.unravel_index(flat[0], target.spec.shape)))}"
     if plan and (owning := owning_write(plan, target.name)):
         cores = set(locate(*owning, kernel_positions(plan, target.name, target.spec.shape, flat)).core.tolist())
         where += f", owned by core{'s' * (len(cores) > 1)} {words.spans(cores)}"
     return (
-        f"{target.name}: the {len(dumps)} repeats disagree by more than rounding in {words.count(sum(counts), 'element')} "
-        f"({where}). That is the sign of a race, or of memory that was never initialised."
+        f"{target.name}: the {len(dumps)} repeats disagree by more than rounding in {differ} ({where}). "
+        "That is the sign of a race, or of memory that was never initialised."
     )

@@ -1,6 +1,6 @@
 """The pass rules. Each gives every element a limit, then decides the tensor from totals."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import sqrt
 from typing import NamedTuple
 
@@ -24,19 +24,17 @@ class Chunk(NamedTuple):
     third: np.ndarray | None
 
 
-@dataclass
+@dataclass(frozen=True)
 class Totals:
-    """A rule's own sums and maxima over chunks, beside the counts that every rule gets."""
+    """What a pass over the whole tensor adds up to. `sums` and `maxima` include the rule's own `tally`."""
 
-    size: int = 0
-    finite: int = 0
-    mismatches: int = 0
-    nonfinite_mismatches: int = 0
-    max_error: float = 0
-    expected_at_max_error: float = 0
-    used_squares: float = 0
-    sums: dict[str, float] = field(default_factory=dict)
-    maxima: dict[str, float] = field(default_factory=dict)
+    size: int
+    finite: int
+    mismatches: int
+    nonfinite_mismatches: int
+    largest_error: tuple[float, float]  # with the expected value where it first occurs
+    sums: dict[str, float]
+    maxima: dict[str, float]
 
 
 class Rule:
@@ -56,7 +54,7 @@ class Rule:
     def wrong(self, chunk: Chunk, limit: np.ndarray) -> np.ndarray:
         return chunk.error > limit
 
-    def tally(self, chunk: Chunk, wrong: np.ndarray) -> tuple[dict[str, float], dict[str, float]]:
+    def tally(self, chunk: Chunk) -> tuple[dict[str, float], dict[str, float]]:
         """What this chunk adds to `Totals.sums` and `Totals.maxima`."""
         return {}, {}
 
@@ -71,6 +69,8 @@ class Rule:
 
 
 class Exact(Rule):
+    """By value: -0 equals +0."""
+
     rounds_expected = True
 
 
@@ -92,7 +92,7 @@ class Bound(Rule):
         )
 
     def failure(self, totals: Totals) -> str:
-        rms = sqrt(totals.used_squares / max(1, totals.finite))
+        rms = sqrt(totals.sums["used squares"] / max(1, totals.finite))
         if not totals.mismatches and self.target.rms and rms > self._rms_limit(np.array(max(1, totals.finite))):
             return f"the RMS of error over bound is {rms:.3g}, and correct sums stay below {self.target.rms}"
         return super().failure(totals)
@@ -131,7 +131,8 @@ class Torch(Allclose):
         self.rounds_expected = True
 
     def limit(self, chunk: Chunk) -> np.ndarray:
-        return self._rounded(self._rounded(np.abs(chunk.expected) * self.rtol) + self.atol)
+        atol = self._rounded(np.array([self.atol], chunk.expected.dtype))
+        return self._rounded(self._rounded(np.abs(chunk.expected) * self.rtol) + atol)
 
     def wrong(self, chunk: Chunk, limit: np.ndarray) -> np.ndarray:
         return self._rounded(chunk.error) > limit
@@ -162,13 +163,10 @@ class Mixed(Rule):
     def failure(self, totals: Totals) -> str:
         if totals.nonfinite_mismatches or (totals.size - totals.mismatches) / totals.size < 0.99:
             return super().failure(totals)
-        low = round_to(np.array([totals.expected_at_max_error]), self.dtype).astype(np.float64)
+        error, expected = totals.largest_error
+        low = round_to(np.array([expected]), self.dtype).astype(np.float64)
         cap = max(self.floor, 32 * ulp(low, self.dtype)[0]) if np.isfinite(low[0]) else self.floor
-        return (
-            f"the largest error, {totals.max_error:.4g}, is above the cap of {cap:.4g}"
-            if totals.max_error > cap
-            else ""
-        )
+        return f"the largest error, {error:.4g}, is above the cap of {cap:.4g}" if error > cap else ""
 
 
 class MereMare(Rule):
@@ -184,11 +182,11 @@ class MereMare(Rule):
     def wrong(self, chunk: Chunk, limit: np.ndarray) -> np.ndarray:
         return chunk.error / _guarded(chunk.expected) >= 10 * self.threshold
 
-    def tally(self, chunk: Chunk, wrong: np.ndarray) -> tuple[dict[str, float], dict[str, float]]:
-        return {"relative": float(np.sum(chunk.error / _guarded(chunk.expected), dtype=np.float64))}, {}
+    def tally(self, chunk: Chunk) -> tuple[dict[str, float], dict[str, float]]:
+        return {"guarded": float(np.sum(chunk.error / _guarded(chunk.expected), dtype=np.float64))}, {}
 
     def failure(self, totals: Totals) -> str:
-        mere = totals.sums["relative"] / max(1, totals.finite)
+        mere = totals.sums["guarded"] / max(1, totals.finite)
         mean = f"MERE is {mere:.4g}, not below {self.threshold:.4g}" if mere >= self.threshold else ""
         return super().failure(totals) or mean
 
@@ -211,21 +209,25 @@ class Dual(Rule):
         theirs = np.maximum(np.abs(chunk.third - chunk.expected), _guarded(chunk.expected) * self.small)
         return np.where(np.abs(chunk.expected) < self.small, np.float32(self.small_error), theirs * self.ratios[0])
 
-    def tally(self, chunk: Chunk, wrong: np.ndarray) -> tuple[dict[str, float], dict[str, float]]:
+    def tally(self, chunk: Chunk) -> tuple[dict[str, float], dict[str, float]]:
         large = np.abs(chunk.expected) >= self.small
         sums, maxima = {"large": float(large.sum())}, {}
         for side, error in (("actual", chunk.error), ("third", np.abs(chunk.third - chunk.expected))):
             relative = (error / _guarded(chunk.expected))[large]
             sums[f"{side} relative"] = float(np.sum(relative, dtype=np.float64))
-            sums[f"{side} squares"] = float(np.sum(error[large].astype(np.float64) ** 2))
+            sums[f"{side} large squares"] = float(np.sum(error[large].astype(np.float64) ** 2))
             sums[f"{side} small"] = float(np.sum(error[~large] > self.small_error))
-            maxima[side] = float(relative.max(initial=0))
+            maxima[f"{side} relative"] = float(relative.max(initial=0))
         return sums, maxima
 
     def failure(self, totals: Totals) -> str:
         sums, count = totals.sums, max(1, totals.sums["large"])
         ours, theirs = (
-            (totals.maxima[side], sums[f"{side} relative"] / count, sqrt(sums[f"{side} squares"] / count))
+            (
+                totals.maxima[f"{side} relative"],
+                sums[f"{side} relative"] / count,
+                sqrt(sums[f"{side} large squares"] / count),
+            )
             for side in ("actual", "third")
         )
         for name, own, other, most in zip(("MARE", "MERE", "RMSE"), ours, theirs, self.ratios):

@@ -38,6 +38,11 @@ class Target:
         run = self.run_of(flat)
         return flat - (np.cumsum(self.runs[:, 1]) - self.runs[:, 1])[run] + self.runs[run, 0]
 
+    def coordinates(self, flat: int) -> tuple[int, ...]:
+        if self.runs is not None:
+            return (int(self.positions(np.array([flat]))[0]),)
+        return tuple(map(int, np.unravel_index(flat, self.spec.shape)))
+
     def run_of(self, flat: np.ndarray) -> np.ndarray:
         assert self.runs is not None
         return np.searchsorted(np.cumsum(self.runs[:, 1]), flat, side="right")

@@ -42,7 +42,7 @@ def judge_tensor(comparison: Comparison, *, warn: bool = True, has_bound: bool =
         target.spec,
         rule,
         compared=target.spec.size - found.undefined,
-        mismatches=found.totals.mismatches,
+        mismatches=found.mismatches,
         reason=found.failure,
         worst=found.worst,
         statistics=found.statistics,

@@ -62,7 +62,7 @@ class Pictures:
 @dataclass(frozen=True)
 class Diagnosis:
     kind: str  # a key of verify.diagnosis.kinds.KINDS
-    nature: Literal["logic", "rounding", "unclear"]
+    nature: Literal["logic", "rounding"]
     headline: str  # who, where and how, in a sentence or two
     details: tuple[str, ...]
     experiment: str  # the one thing to try next

@@ -6,6 +6,8 @@
 hat' jumps at a pixel centre. Within slack of one, the gradient in the other cell is right too.
 """
 
+from dataclasses import replace
+from functools import partial
 from math import isfinite
 from typing import Any
 
@@ -130,10 +132,9 @@ def reference(
     ties = [tie for head in thread_map(one_head, each_head(op), "computing the reference") for tie in head]
     flat, others = map(np.concatenate, zip(*ties))
     order = np.argsort(flat)
+    expected = partial(Expected, any_nonfinite=True)
     return {
-        "grad_value": Expected(*grad_value, any_nonfinite=True),
-        "grad_sampling_locations": Expected(
-            *grad_locations, alternatives=(flat[order], others[order]), any_nonfinite=True
-        ),
-        "grad_attention_weights": Expected(*grad_weights, any_nonfinite=True),
+        "grad_value": expected(*grad_value),
+        "grad_sampling_locations": replace(expected(*grad_locations), alternatives=(flat[order], others[order])),
+        "grad_attention_weights": expected(*grad_weights),
     }

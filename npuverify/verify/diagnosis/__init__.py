@@ -8,13 +8,13 @@ import numpy as np
 from npuverify.base import words
 from npuverify.device.plan import Plan
 from npuverify.verify.comparison import Comparison
-from npuverify.verify.diagnosis import axes, blame, pictures, signatures, terms
+from npuverify.verify.diagnosis import axes, blame, pictures, signatures
 from npuverify.verify.diagnosis.displacement import displaced
 from npuverify.verify.diagnosis.evidence import Evidence, gather
 from npuverify.verify.diagnosis.kinds import KINDS, TAIL_EXPERIMENT, Finding
 from npuverify.verify.diagnosis.rearrangement import rearranged
-from npuverify.verify.diagnosis.terms import Replay
-from npuverify.verify.scan import coordinates
+from npuverify.verify.diagnosis.theories import Theory, best_theory
+from npuverify.verify.diagnosis.trace import Replay, record
 from npuverify.verify.verdict import Diagnosis, Element
 
 WORST_LISTED = 10
@@ -36,10 +36,11 @@ def diagnose(comparison: Comparison, wrong_by_chunk: Sequence[int], context: Con
     trace = None
     # With most of a large tensor wrong no single core stands out, so a slow replay would buy nothing.
     if plan and added and context.replay and not whole_file and not (context.costly and evidence.share > 0.5):
-        trace = terms.record(evidence, plan, context.replay)
-    theory = terms.best_theory(trace) if trace else None
+        trace = record(evidence, plan, context.replay)
+    theory = best_theory(trace) if trace else None
     finding = whole_file or _finding(evidence, plan, added, theory)
     who = blame.assign(evidence, finding, plan, trace, theory)
+    finding = who.finding or finding
 
     kind, first = KINDS[finding.kind], int(target.positions(evidence.wrong.index[:1])[0])
     offset = first * comparison.actual.dtype.itemsize
@@ -52,7 +53,7 @@ def diagnose(comparison: Comparison, wrong_by_chunk: Sequence[int], context: Con
         nature=kind.nature,
         headline=f"{where}: {finding.how}. {who.others}".strip(),
         details=tuple(details),
-        experiment=who.experiment or (TAIL_EXPERIMENT if who.tail and kind.nature != "rounding" else kind.experiment),
+        experiment=TAIL_EXPERIMENT if who.tail and finding.kind in ("never_written", "unknown") else kind.experiment,
         suspects=tuple(who.suspects),
         stage=who.stage,
         tiles=who.tiles,
@@ -62,10 +63,10 @@ def diagnose(comparison: Comparison, wrong_by_chunk: Sequence[int], context: Con
     )
 
 
-def _finding(evidence: Evidence, plan: Plan | None, added: bool, theory: terms.Theory | None) -> Finding:
+def _finding(evidence: Evidence, plan: Plan | None, added: bool, theory: Theory | None) -> Finding:
     """The first signature that fits, from the most specific to the least."""
     unwritten = signatures.unwritten(evidence)
-    if theory and not (unwritten and theory.finding.kind == "term_missing" and unwritten.shown_by_all):
+    if theory and not (unwritten and theory.finding.kind == "term_missing" and unwritten.share >= 0.9 * theory.share):
         return theory.finding
     return (
         unwritten
@@ -80,13 +81,7 @@ def _finding(evidence: Evidence, plan: Plan | None, added: bool, theory: terms.T
 
 
 def _worst(evidence: Evidence) -> tuple[Element, ...]:
-    wrong = evidence.wrong
-    error = np.nan_to_num(np.abs(wrong.actual - wrong.expected), nan=np.inf)
-    order = np.lexsort((-error, -wrong.used))[:WORST_LISTED]
-    return tuple(
-        Element(
-            coordinates(evidence.comparison, wrong.index[at]),
-            *(float(x[at]) for x in (wrong.actual, wrong.expected, wrong.limit)),
-        )
-        for at in order
-    )
+    wrong, coordinates = evidence.wrong, evidence.comparison.target.coordinates
+    listed = wrong[np.lexsort((-np.nan_to_num(np.abs(wrong.residual), nan=np.inf), -wrong.used))[:WORST_LISTED]]
+    rows = zip(*(column.tolist() for column in (listed.index, listed.actual, listed.expected, listed.limit)))
+    return tuple(Element(coordinates(flat), *values) for flat, *values in rows)

@@ -15,7 +15,7 @@ def patterns(evidence: Evidence) -> Iterator[str]:
     if target.runs is not None or not target.spec.shape:
         return
     names = target.spec.axes or [
-        f"axis {axis}:" if len(target.spec.shape) > 1 else "element" for axis in range(len(target.spec.shape))
+        f"axis{axis}" if len(target.spec.shape) > 1 else "element" for axis in range(len(target.spec.shape))
     ]
     along = zip(names, np.unravel_index(evidence.wrong.index, target.spec.shape), target.spec.shape)
     if found := [
@@ -32,7 +32,8 @@ def _pattern(name: str, values: np.ndarray, extent: int, evidence: Evidence) -> 
         period = int(np.gcd.reduce(gaps))
         return f"{name} {values[0]} to {values[-1]}, in steps of {period}" if period > 1 else ""
     if len(values) > extent / 2 and extent <= 1 << 16:
-        return f"{name} {words.spans(values.tolist())}, never {words.spans(np.setdiff1d(np.arange(extent), values).tolist())}"
+        spared = np.setdiff1d(np.arange(extent), values)
+        return f"{name} {words.spans(values.tolist())}, never {name} {words.spans(spared.tolist())}"
     starts, stops = values[np.append(True, gaps > 1)], values[np.append(gaps > 1, True)]
     return f"only {name} " + ", ".join(
         f"{start}-{stop}" if stop > start else str(start) for start, stop in zip(starts, stops)

@@ -79,7 +79,8 @@ def _described(evidence: Evidence, at: np.ndarray, shifts: np.ndarray) -> str:
     if (shifts == shifts[0]).all():
         shift = abs(int(shifts[0]))
         rows = f", {words.count(shift // width, 'row')}" if shift % width == 0 and width > 1 else ""
-        return f"right values from {words.count(shift, 'element')} {'later' if shifts[0] > 0 else 'earlier'} ({shift * itemsize:,} bytes{rows})"
+        direction = "later" if shifts[0] > 0 else "earlier"
+        return f"right values from {words.count(shift, 'element')} {direction} ({shift * itemsize:,} bytes{rows})"
     rows_apart = np.diff(at // width)
     growth = Counter((np.diff(shifts)[rows_apart > 0] / rows_apart[rows_apart > 0]).tolist())
     for extra, count in growth.most_common(1):

@@ -11,7 +11,6 @@ from npuverify.base.threads import slices, thread_map
 from npuverify.verify.comparison import Comparison, Examined
 
 MOST_WRONG = 1 << 16
-MOST_CHUNKS = 192  # read again when there are more wrong elements than are kept
 WINDOWS, WINDOW = 64, 2048
 
 
@@ -37,21 +36,18 @@ class Sample:
     @property
     def used(self) -> np.ndarray:
         """Error over limit."""
+        ratio = np.abs(self.residual) / self.limit
         return np.where(
-            self.wrong, np.nan_to_num(np.abs(self.residual) / self.limit, nan=np.inf, posinf=np.inf), self._within
+            self.wrong, np.where(np.isnan(ratio), np.inf, ratio), np.nan_to_num(ratio, posinf=0).clip(max=1)
         )
-
-    @property
-    def _within(self) -> np.ndarray:
-        return np.nan_to_num(np.abs(self.residual) / self.limit, posinf=0).clip(max=1)
 
     def thinned(self, most: int) -> "Sample":
         return self[spread(len(self), most)]
 
     @classmethod
     def of(cls, seen: Examined, start: int, chosen: np.ndarray) -> "Sample":
-        numbers = (column[chosen].astype(np.float64) for column in (seen.actual, seen.expected, seen.limit))
-        return cls(start + chosen, seen.raw[chosen], *numbers, seen.wrong[chosen])  # type: ignore[call-arg]
+        actual, expected, limit = (part[chosen].astype(np.float64) for part in (seen.actual, seen.expected, seen.limit))
+        return cls(start + chosen, seen.raw[chosen], actual, expected, limit, seen.wrong[chosen])
 
     @classmethod
     def joined(cls, parts: Sequence["Sample"]) -> "Sample":
@@ -75,7 +71,7 @@ class Evidence:
 
 
 def spread(count: int, most: int) -> np.ndarray:
-    """At most `most` of range(count), with both ends. The rest are random, since a fixed stride can echo a row length."""
+    """At most `most` of range(count), both ends included. They are jittered: a fixed stride can echo a row length."""
     if count <= most:
         return np.arange(count)
     edges = np.arange(most + 1) * count // most
@@ -87,13 +83,11 @@ def spread(count: int, most: int) -> np.ndarray:
 def gather(comparison: Comparison, wrong_by_chunk: Sequence[int]) -> Evidence:
     total = sum(wrong_by_chunk)
     failing = [(span, count) for span, count in zip(comparison.chunks(), wrong_by_chunk) if count]
-    if total > MOST_WRONG:
-        failing = [failing[at] for at in spread(len(failing), MOST_CHUNKS)]
-    kept = min(1, MOST_WRONG / sum(count for _, count in failing))
+    kept = min(1, MOST_WRONG / total)
 
     def wrong_in(chunk: tuple[slice, int]) -> Sample:
         seen, (span, count) = comparison.examine(chunk[0]), chunk
-        return Sample.of(seen, span.start, np.flatnonzero(seen.wrong)[spread(count, max(2, int(count * kept)))])
+        return Sample.of(seen, span.start, np.flatnonzero(seen.wrong)[spread(count, max(8, int(count * kept)))])
 
     def everything_in(span: slice) -> Sample:
         return Sample.of(comparison.examine(span), span.start, np.arange(span.stop - span.start))

@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Kind(NamedTuple):
-    nature: Literal["logic", "rounding", "unclear"]
+    nature: Literal["logic", "rounding"]
     experiment: str
 
 
@@ -28,8 +28,9 @@ KINDS = {
     "nonfinite": Kind("logic", "Scale the inputs down tenfold. If it stays, junk is being read; if not, it overflows."),
     "wrong_dtype": Kind("logic", "Check the dtype with which the harness launches the kernel and saves this file."),
     "wrong_layout": Kind("logic", "Convert to contiguous ND, in the declared axis order, before saving."),
+    "long_store": Kind("logic", "Store the tail with DataCopyPad and its exact length."),
     "unknown": Kind(
-        "unclear", "Run on one core, then with `{dist: ramp}` inputs; `npuverify shrink` finds a small case."
+        "logic", "Run on one core, then with `{dist: ramp}` inputs; `npuverify shrink` finds a small case."
     ),
 }
 TAIL_EXPERIMENT = (
@@ -45,5 +46,5 @@ class Finding:
     old_contents: bool = False  # what was there before the launch survives
 
     @property
-    def shown_by_all(self) -> bool:
-        return self.shown_by is None or bool(self.shown_by.all())
+    def share(self) -> float:
+        return 1.0 if self.shown_by is None else float(self.shown_by.mean())

@@ -65,11 +65,7 @@ def within_tiles(owners: Owners, chosen: np.ndarray) -> str:
     if min(head, foot) > length.min() / 2:
         return ""
     if foot < head:
-        return f"They are among the last {words.count(foot, 'element')} of their tile."
-    seams = (
-        any(loop.steps > 1 for loop in nested(owners.stage.inner))
-        and (owners.tile[chosen] % count_tiles(owners.stage.inner)).all()
-    )
-    return (
-        f"They are among the first {words.count(head, 'element')} {'after a tile seam' if seams else 'of their tile'}."
-    )
+        return f"They lie in {words.first(foot, 'element', 'last')} of their tile."
+    inner = owners.stage.inner
+    seams = any(loop.steps > 1 for loop in nested(inner)) and (owners.tile[chosen] % count_tiles(inner)).all()
+    return f"They lie in {words.first(head, 'element')} {'after each tile seam' if seams else 'of their tile'}."

@@ -16,7 +16,7 @@ def unwritten(evidence: Evidence) -> Finding | None:
     bits = wrong.raw.view(f"u{wrong.raw.itemsize}")
     patterns, counts = np.unique(bits, return_counts=True)
     pattern, shown = int(patterns[counts.argmax()]), bits == patterns[counts.argmax()]
-    if shown.mean() < 1 / 3:
+    if shown.mean() < 1 / 3 or not np.isfinite(wrong.expected[shown]).any():
         return None
     repeated = set(pattern.to_bytes(bits.itemsize, "little"))
     if pattern == 0:
@@ -27,9 +27,9 @@ def unwritten(evidence: Evidence) -> Finding | None:
             shown,
         )
     if len(repeated) == 1 and pattern & 0xFF in COMMON_FILLS:
-        return Finding(
-            "never_written", f"never written (still the 0x{pattern & 0xFF:02X} fill)", shown, old_contents=True
-        )
+        doubt = f", unless {wrong.raw[shown][0]} was written" if evidence.comparison.integers else ""
+        fill = f"never written (still the 0x{pattern & 0xFF:02X} fill{doubt})"
+        return Finding("never_written", fill, shown, old_contents=True)
     if np.isfinite(wrong.actual[shown][0]) and len(np.unique(wrong.expected[shown])) >= 8:
         return Finding(
             "never_written", f"never written (all hold {wrong.actual[shown][0]:.6g})", shown, old_contents=True
