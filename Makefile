@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+
+RECORDED := examples/recorded/causal_conv1d
+DEMO := build/demo
+
+.PHONY: demo test lint bench clean
+
+demo: $(VENV)/.installed
+	@printf '\n== Gate all six operators. No NPU is used: the emulator stands in for the device.\n'
+	npuverify gate cases/smoke -o $(DEMO)/gate
+	@printf '\n== Generate a golden, and judge a dump that the upstream kernel wrote on a CPU stand-in.\n'
+	npuverify gen $(RECORDED)/case.yaml -o $(DEMO)/golden
+	npuverify compare $(DEMO)/golden/causal_conv1d $(RECORDED)/dump
+	@printf '\n== Judge a dump of the same kernel with one bug in it. This one has to fail.\n'
+	npuverify compare $(DEMO)/golden/causal_conv1d $(RECORDED)/bugs/tail_store_rounded_down \
+		--html $(DEMO)/report.html; test $$? -eq 1
+	@printf '\nThe same report with pictures: $(DEMO)/report.html\n'
+
+test: $(VENV)/.installed-test
+	pytest -q -n auto --maxprocesses 8
+
+lint: $(VENV)/.installed-lint
+	ruff check .
+	ruff format --check .
+	mypy
+
+bench: $(VENV)/.installed-torch
+	python benchmarks/speed.py
+
+clean:
+	rm -rf build .npuverify
+
+$(VENV)/.installed: pyproject.toml
+	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-%: $(VENV)/.installed
+	$(VENV)/bin/python -m pip install --quiet --editable '.[$*]'
+	touch $@
