@@ -11,6 +11,7 @@ from npuverify.cli import INTERRUPTED, options
 @click.option("-k", "--name", metavar="NAME", help="Which case, if the file holds several.")
 @click.option("--budget", default=40, show_default=True, type=click.IntRange(1), help="The most launches to make.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="For each launch.")
+@click.option("--dense-maps", is_flag=True, help="Also write the derived maps that are over 16 MB.")
 @click.option("-o", "--output", type=options.FILE, help="The case file to write; NAME_shrunk.yaml by default.")
 @options.json_file
 def shrink(
@@ -19,6 +20,7 @@ def shrink(
     name: str | None,
     budget: int,
     timeout: float | None,
+    dense_maps: bool,
     output: Path | None,
     json_file: Path | None,
 ) -> None:
@@ -35,7 +37,7 @@ def shrink(
 
     case = load_case(path, name)
     output = shrinking.destination(case, path, output)
-    shrunk = shrinking.shrink(case, Launcher(run, timeout), budget, say)
+    shrunk = shrinking.shrink(case, Launcher(run, timeout), budget, say, dense_maps=dense_maps)
     shrunk.write(output)
     say("\n".join([*shrunk.lines(), f"Written to {output}"]), "bold")
     if json_file:

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from npuverify.api import dump_of
 from npuverify.base import progress
 from npuverify.bundle.build import build
-from npuverify.bundle.emulate import Emulation, FaultMissed, HazardError, emulate
-from npuverify.bundle.model import Bundle
+from npuverify.bundle.emulate import Emulation, FaultMissed, emulate
 from npuverify.case.model import Case
 from npuverify.device.faults import KINDS, Fault
 from npuverify.device.memory import MemoryFault
-from npuverify.gate.branches import Coverage, Trial, coverage, reachable
+from npuverify.gate.branches import Coverage, Trial, coverage, in_order, reachable
 from npuverify.operators.registry import require
 from npuverify.verify.files import judge_dumps
 from npuverify.verify.tolerance import Tolerance
@@ -20,6 +19,28 @@ from npuverify.verify.tolerance import Tolerance
 Result = Literal["caught", "hidden", "unexercised", "impossible"]
 
 HEADINGS = {"caught": "caught", "hidden": "MISSED", "unexercised": "MISSED", "impossible": "n/a"}
+WHOLE_LAUNCH = ("skipped_core", "uncleared_output")  # the kinds that belong to no stage
+
+
+class Site(NamedTuple):
+    """A piece of kernel code with a bug in it. A strict case elsewhere does not make up for a loose one here."""
+
+    kind: str
+    path: str  # tiling key and dtype
+    stage: str | None
+
+
+class Injection(NamedTuple):
+    """A fault that changed an output."""
+
+    case: str
+    fault: Fault
+    output: str
+    rule: Tolerance
+    caught: bool
+
+
+Evidence = dict[Site, dict[str, list[Injection]]]  # for each output, up to the first that was caught
 
 
 @dataclass(frozen=True)
@@ -27,7 +48,7 @@ class Finding:
     kind: str
     result: Result
     reason: str
-    cases: tuple[str, ...] = ()  # the one that caught it, or those whose tolerance hid it
+    cases: tuple[str, ...] = ()  # those that caught it, or those whose tolerance hid it
 
 
 @dataclass(frozen=True)
@@ -77,79 +98,99 @@ def audit(cases: Sequence[Case], settings: Mapping[str, Any] | None = None) -> I
 
 def _audit(cases: Sequence[Case], settings: Mapping[str, Any]) -> Audit:
     trials = [Trial(case, case.plan()) for case in sorted(cases, key=lambda case: case.tensor_bytes)]
-    caught: dict[str, Finding] = {}
-    hidden: dict[str, dict[str, str]] = {kind: {} for kind in KINDS}  # the tolerances at fault, by case
+    evidence: Evidence = {}
     not_counted = {}
     for trial in progress.track(trials, len(trials), "cases"):
-        case = trial.case
-        if case.known_failure:
-            not_counted[case.name] = "is a known failure, so it cannot fail a gate"
-            continue
-        bundle = build(case)
-        try:
-            clean = emulate(bundle)
-        except (HazardError, MemoryFault) as error:
-            problem = "has an error-level hazard" if isinstance(error, HazardError) else f"cannot be emulated: {error}"
-            not_counted[case.name] = problem
-            continue
-        if not _passes(bundle, clean, settings):
-            not_counted[case.name] = "fails without any fault"
-            continue
-        for kind in (kind for kind in KINDS if kind not in caught):
-            if injected := _inject(kind, trial, bundle, clean):
-                fault, spoilt = injected
-                if _passes(bundle, spoilt, settings):
-                    rules = (case.tolerance.get(name, Tolerance()) for name in _changed(clean, spoilt))
-                    hidden[kind][case.name] = ", ".join(dict.fromkeys(str(r.overridden(**settings)) for r in rules))
-                else:
-                    caught[kind] = Finding(kind, "caught", f"by {case.name}, as {fault}", (case.name,))
+        if reason := _examine(trial, settings, evidence):
+            not_counted[trial.case.name] = reason
 
+    op, name = cases[0].op, cases[0].operator.name
     platforms = dict.fromkeys(case.platform for case in cases)
-    known = [*trials, *(trial for platform in platforms for trial in reachable(cases[0].op, platform).values())]
-    findings = tuple(caught.get(kind) or _missed(kind, hidden[kind], known) for kind in KINDS)
-    counted = [case for case in cases if case.name not in not_counted]
-    nothing = Coverage(cases[0].operator.name, (), tuple(reachable(cases[0].op, cases[0].platform)))
-    return Audit(cases[0].operator.name, findings, not_counted, [*coverage(counted), nothing][0])
+    known = {branch: trial for platform in platforms for branch, trial in reachable(op, platform).items()}
+    findings = tuple(_finding(kind, evidence, [*trials, *known.values()]) for kind in KINDS)
+    covered = coverage(case for case in cases if case.name not in not_counted)
+    return Audit(name, findings, not_counted, covered[0] if covered else Coverage(name, (), in_order(known)))
 
 
-def _passes(bundle: Bundle, emulation: Emulation, settings: Mapping[str, Any]) -> bool:
-    return judge_dumps(bundle, [dump_of(bundle, emulation.outputs)], settings, explain=False).passed
+def _examine(trial: Trial, settings: Mapping[str, Any], evidence: Evidence) -> str | None:
+    """Injects at each site that smaller cases have not settled. Returns why, if the case cannot count."""
+    case = trial.case
+    if case.known_failure:
+        return "is a known failure, so it cannot fail a gate"
+    if not trial.sound:
+        return "has an error-level hazard"
+    bundle = build(case)
 
+    def failing(emulation: Emulation) -> set[str]:
+        verdict = judge_dumps(bundle, [dump_of(bundle, emulation.outputs)], settings, explain=False)
+        return {tensor.name for tensor in verdict.tensors if tensor.verdict != "pass"}
 
-def _changed(clean: Emulation, spoilt: Emulation) -> list[str]:
-    return [name for name, output in clean.outputs.items() if output.tobytes() != spoilt.outputs[name].tobytes()]
-
-
-def _inject(kind: str, trial: Trial, bundle: Bundle, clean: Emulation) -> tuple[Fault, Emulation] | None:
-    """The first place where the fault changes an output. That one decides: trying on would flatter the suite."""
-    for fault in _places(kind, trial):
-        try:
-            spoilt = emulate(bundle, fault=fault)
-        except (FaultMissed, MemoryFault):  # a device does not check addresses, so a stray one catches nothing
+    try:
+        clean = emulate(bundle)
+    except MemoryFault as error:
+        return f"cannot be emulated: {error}"
+    if failing(clean):
+        return "fails without any fault"
+    for site, faults in _sites(trial):
+        outputs = evidence.setdefault(site, {})
+        if outputs and all(tries[-1].caught for tries in outputs.values()):
             continue
-        if _changed(clean, spoilt):
-            return fault, spoilt
+        # The first core on which the fault changes anything decides: trying on would flatter the suite.
+        for fault in faults:
+            try:
+                spoilt = emulate(bundle, fault=fault)
+            except (FaultMissed, MemoryFault):  # a device checks no addresses, so a stray one catches nothing
+                continue
+            if changed := [name for name in clean.outputs if not _same(clean, spoilt, name)]:
+                failed = failing(spoilt)
+                for name in changed:
+                    rule = case.tolerance.get(name, Tolerance()).overridden(**settings)
+                    if not any(earlier.caught for earlier in outputs.setdefault(name, [])):
+                        outputs[name].append(Injection(case.name, fault, name, rule, name in failed))
+                break
     return None
 
 
-def _places(kind: str, trial: Trial) -> Iterator[Fault]:
-    """The last, the busiest and the first core of each stage, from the last stage back."""
+def _same(first: Emulation, second: Emulation, output: str) -> bool:
+    """By value: a zero that only changes its sign is no bug."""
+    one, other = first.outputs[output], second.outputs[output]
+    return bool(((one == other) | ((one != one) & (other != other))).all())
+
+
+def _sites(trial: Trial) -> Iterator[tuple[Site, list[Fault]]]:
+    """Each with the faults to try there: on the last busy core, on the busiest, and on the first."""
     plan = trial.plan
-    if kind == "uncleared_output" and any(map(plan.accumulates, plan.zeroed)):
-        yield Fault(kind)  # the host's clear belongs to no core
-        return
-    for stage in reversed(trial.stages):
-        if busy := [core for core in reversed(range(plan.cores)) if stage.count(core)]:
-            named = None if kind in ("skipped_core", "uncleared_output") or len(plan.stages) == 1 else stage.name
-            for core in dict.fromkeys((busy[0], max(busy, key=stage.count), busy[-1])):
-                yield Fault(kind, core, stage=named)
+    for kind in KINDS:
+        if (kind == "half_precision" and not _has_float32(trial)) or (kind == "uncleared_output" and not _adds(trial)):
+            continue
+        if kind == "uncleared_output" and any(map(plan.accumulates, plan.zeroed)):
+            yield Site(kind, trial.paths[0], None), [Fault(kind)]  # the host's clear belongs to no core
+            continue
+        for stage in trial.stages:
+            if busy := [core for core in reversed(range(plan.cores)) if stage.count(core)]:
+                named = None if kind in WHOLE_LAUNCH or len(plan.stages) == 1 else stage.name
+                cores = dict.fromkeys((busy[0], max(busy, key=stage.count), busy[-1]))
+                site = Site(kind, trial.paths[0], None if kind in WHOLE_LAUNCH else stage.name)
+                yield site, [Fault(kind, core, stage=named) for core in cores]
 
 
-def _missed(kind: str, hidden: Mapping[str, str], known: Sequence[Trial]) -> Finding:
-    if hidden:
-        name, rule = next(iter(hidden.items()))
-        more = f", and those of {len(hidden) - 1} more" * (len(hidden) > 1)
-        return Finding(kind, "hidden", f"a tolerance hides it: {rule} in {name}{more}", tuple(hidden))
+def _has_float32(trial: Trial) -> bool:
+    return any(spec.dtype == "float32" for spec in trial.case.output_specs.values())
+
+
+def _adds(trial: Trial) -> bool:
+    return any(map(trial.plan.accumulates, trial.case.output_specs))
+
+
+def _finding(kind: str, evidence: Evidence, known: Sequence[Trial]) -> Finding:
+    places = [tries for site, outputs in evidence.items() if site.kind == kind for tries in outputs.values()]
+    if hidden := [injection for tries in places if not tries[-1].caught for injection in tries]:
+        first, names = hidden[0], tuple(dict.fromkeys(injection.case for injection in hidden))
+        reason = f"a tolerance hides it: {first.output} of {first.case} passes {first.rule} with {first.fault}"
+        return Finding(kind, "hidden", reason + f" (and in {len(names) - 1} more)" * (len(names) > 1), names)
+    if places:
+        first, names = places[0][-1], tuple(dict.fromkeys(tries[-1].case for tries in places))
+        return Finding(kind, "caught", f"by {first.case}" + f" and {len(names) - 1} more" * (len(names) > 1), names)
     needs, met = _precondition(kind, known)
     if not met:
         return Finding(kind, "impossible", f"cannot occur in this operator: it needs {needs}")
@@ -159,10 +200,10 @@ def _missed(kind: str, hidden: Mapping[str, str], known: Sequence[Trial]) -> Fin
 def _precondition(kind: str, known: Sequence[Trial]) -> tuple[str, bool]:
     """What the fault needs, and whether any plan of the operator has that, in the suite or not."""
     if kind in ("missing_atomic", "uncleared_output"):
-        adds = any(trial.plan.accumulates(name) for trial in known for name in trial.case.output_specs)
+        adds = any(map(_adds, known))
         return "atomic adds" + " that meet in one element" * (adds and kind == "missing_atomic"), adds
     if kind == "half_precision":
-        wide = any(spec.dtype == "float32" for trial in known for spec in trial.case.output_specs.values())
+        wide = any(map(_has_float32, known))
         return "a float32 output" + " with values that float16 cannot hold" * wide, wide
     if kind == "stale_buffer":
         counts = (stage.count(core) for trial in known for stage in trial.stages for core in range(trial.plan.cores))

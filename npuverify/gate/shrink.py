@@ -21,6 +21,7 @@ from npuverify.gate.cover import check_stamp, write_stamped
 from npuverify.gate.launcher import Launcher, LaunchError
 from npuverify.verify.files import judge_files
 
+Tell = Callable[[str], None]
 Ending = Literal["minimal", "budget", "interrupted"]
 
 CAPS = (4, 16, 64, 512, 4096, 1 << 16)  # for the first jumps, which cut every number at once
@@ -81,14 +82,16 @@ def destination(case: Case, source: Path, output: Path | None) -> Path:
     return output
 
 
-def shrink(case: Case, launcher: Launcher, budget: int, tell: Callable[[str], None] = lambda line: None) -> Shrunk:
+def shrink(
+    case: Case, launcher: Launcher, budget: int, tell: Tell = lambda line: None, *, dense_maps: bool = False
+) -> Shrunk:
     """`budget` counts every launch, the first one too. `tell` gets a line for each."""
     if budget < 1:
         raise InputError(f"the budget is {budget}. Accepted: 1 launch or more")
     if any(tolerance.third for tolerance in case.tolerance.values()):
         raise InputError(f"case {case.name}: its third dump holds for one shape only. Accepted: any other rule")
     with TemporaryDirectory(prefix="npuverify-shrink-") as folder:
-        reducer = Reducer(case, launcher, budget, Path(folder), tell)
+        reducer = Reducer(case, launcher, budget, Path(folder), tell, dense_maps)
         original_bytes = reducer.nbytes
         ending: Ending = "minimal"
         try:
@@ -108,8 +111,9 @@ class OutOfLaunches(Exception):
 class Reducer:
     """`best` is always a case that was launched, and failed as the first did."""
 
-    def __init__(self, case: Case, launcher: Launcher, budget: int, folder: Path, tell: Callable[[str], None]) -> None:
+    def __init__(self, case: Case, launcher: Launcher, budget: int, folder: Path, tell: Tell, dense_maps: bool) -> None:
         self._launcher, self._budget, self._folder, self._tell = launcher, budget, folder, tell
+        self._dense_maps = dense_maps
         self._tried = {shapes.identity(case)}
         self._hazards = _errors(Trial(case, case.plan())) if case.has_plan else set()
         bundle = build(case)
@@ -187,7 +191,7 @@ class Reducer:
             raise OutOfLaunches
         golden, out = self._folder / "golden" / bundle.name, self._folder / "dumps" / bundle.name
         shutil.rmtree(golden, ignore_errors=True)  # with whatever the last launch left there
-        write_bundle(bundle, golden)
+        write_bundle(bundle, golden, dense_maps=self._dense_maps)
         opened = open_bundle(golden)
         self.launches += 1
         try:
