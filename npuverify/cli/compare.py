@@ -6,17 +6,10 @@ import click
 from npuverify.cli import options
 
 
-def _mapping(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Path]:
-    mapping = {tensor: Path(file) for tensor, _, file in (pair.partition("=") for pair in pairs) if tensor and file}
-    if len(mapping) < len(pairs):
-        raise click.BadParameter(f"cannot use {', '.join(pairs)}. Accepted: TENSOR=FILE, once for each tensor")
-    return mapping
-
-
 @click.command()
 @click.argument("golden", type=options.PATH)
 @click.argument("dumps", nargs=-1, required=True, type=options.PATH)
-@click.option("--map", "mapping", multiple=True, metavar="TENSOR=FILE", callback=_mapping, help="Name a tensor's file.")
+@options.mapping
 @options.tolerance
 @options.reports
 def compare(

@@ -5,7 +5,6 @@ from typing import Any
 import click
 
 from npuverify.cli import options
-from npuverify.cli.compare import _mapping
 
 COUNT = click.IntRange(1)
 
@@ -15,7 +14,7 @@ COUNT = click.IntRange(1)
 @click.option("--run", metavar="CMD", help="The launcher, with {golden}, {out} and {name}. Without it, the emulator.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="For each launch.")
 @click.option("--repeat", type=COUNT, default=1, metavar="N", help="Launch each case N times, to find races.")
-@click.option("--map", "mapping", multiple=True, metavar="TENSOR=FILE", callback=_mapping, help="A file inside {out}.")
+@options.mapping
 @options.tolerance
 @click.option("--baseline", type=options.FILE, help="Fail a case whose error has grown beyond the level in this file.")
 @click.option("--update-baseline", is_flag=True, help="Record the passing cases in that file instead.")

@@ -32,12 +32,27 @@ def _into(group: str) -> dict[str, Any]:
     return {"expose_value": False, "callback": collect}
 
 
+def _mapping(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Path]:
+    mapping = {tensor: Path(file) for tensor, _, file in (pair.partition("=") for pair in pairs) if tensor and file}
+    if len(mapping) < len(pairs):
+        raise click.BadParameter(f"cannot use {', '.join(pairs)}. Accepted: TENSOR=FILE, once for each tensor")
+    return mapping
+
+
 cases = stacked(
     click.argument("paths", metavar="CASES...", nargs=-1, required=True, type=PATH),
     click.option(
         "-k", "--name", "names", multiple=True, metavar="PATTERN", help="Only cases with this name; * is a wildcard."
     ),
     click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only cases with this tag."),
+)
+mapping = click.option(
+    "--map",
+    "mapping",
+    multiple=True,
+    metavar="TENSOR=FILE",
+    callback=_mapping,
+    help="Name a tensor's file in the dump.",
 )
 json_file = click.option("--json", "json_file", type=FILE, help="Also write the report as JSON.")
 reports = stacked(

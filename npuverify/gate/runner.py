@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from npuverify.base import progress
 from npuverify.base.errors import InputError
@@ -55,12 +56,13 @@ def run_suite(
     finished: dict[str, Result] = {}
     with closing(workers.run(tasks)) as coming:
         for result in progress.track(coming, len(tasks), "cases"):
-            finished[result.verdict.name] = result
-            on_verdict(result.verdict)
+            verdict = _with_short_paths(result.verdict)
+            finished[verdict.name] = replace(result, verdict=verdict)
+            on_verdict(verdict)
     results = [finished[case.name] for case in cases]
 
     covered = coverage(case for case, result in zip(cases, results) if result.verdict.tensors)
-    notes = list(map(str, covered))
+    notes = [*[EMULATED] * setup.emulated, *map(str, covered)]
     extra: dict[str, object] = {
         "emulated": setup.emulated,
         "command": setup.launcher.command,
@@ -71,5 +73,11 @@ def run_suite(
         extra["baseline"] = differences = ledger.differences(results)
         notes += ledger.notes({"vanished": differences["vanished"]} if update else differences)
         notes += [ledger.update(results, setup.emulated)] if update else []
-    notes += [EMULATED] * setup.emulated
     return SuiteVerdict(tuple(result.verdict for result in results), tuple(notes), extra)
+
+
+def _with_short_paths(verdict: CaseVerdict) -> CaseVerdict:
+    """Workers need absolute paths; a report that leaves this machine is better off without them."""
+    here = f"{Path.cwd()}/"
+    tensors = tuple(replace(tensor, file=tensor.file.removeprefix(here)) for tensor in verdict.tensors)
+    return replace(verdict, tensors=tensors, log=verdict.log and verdict.log.removeprefix(here))
