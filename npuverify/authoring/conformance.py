@@ -11,7 +11,7 @@ import numpy as np
 from npuverify.api import compare
 from npuverify.base.dtypes import FLOATS, round_to
 from npuverify.base.errors import InputError
-from npuverify.bundle.build import _by_output, build
+from npuverify.bundle.build import by_output, build
 from npuverify.bundle.emulate import emulate
 from npuverify.bundle.model import Bundle
 from npuverify.case.inputs import make_inputs
@@ -88,7 +88,7 @@ def _declarations(case: Case) -> Iterator[str]:
             inputs = {name: round_to(x, "float64") if x.dtype.name in FLOATS else x for name, x in inputs.items()}
         returned = operator.reference(**inputs)
     try:
-        results = _by_output(returned, specs)
+        results = by_output(returned, specs)
     except InputError as error:
         yield str(error)
         return

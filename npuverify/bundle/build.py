@@ -51,7 +51,7 @@ def _answers(operator: Operator, inputs: Inputs, specs: Mapping[str, Spec]) -> d
 
     def evaluate(tensors: Inputs) -> dict[str, Any]:
         read_only = {name: np.broadcast_to(tensor, tensor.shape) for name, tensor in tensors.items()}
-        return _by_output(operator.reference(**read_only), specs)
+        return by_output(operator.reference(**read_only), specs)
 
     def values(tensors: Inputs) -> dict[str, np.ndarray]:
         return {name: np.asarray(result) for name, result in evaluate(tensors).items() if name in bare}
@@ -69,7 +69,7 @@ def _answers(operator: Operator, inputs: Inputs, specs: Mapping[str, Spec]) -> d
     return {name: r if isinstance(r := results[name], Expected) else Expected(np.asarray(r)) for name in specs}
 
 
-def _by_output(returned: Any, specs: Mapping[str, Spec]) -> dict[str, Any]:
+def by_output(returned: Any, specs: Mapping[str, Spec]) -> dict[str, Any]:
     results = (
         dict(returned)
         if isinstance(returned, Mapping)

@@ -1,6 +1,5 @@
 """A case: one operator at one shape, with its tiling, inputs and tolerances, all resolved."""
 
-import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ from npuverify.base.tensor import Spec
 from npuverify.device.plan import Plan
 from npuverify.device.platforms import DEFAULT_PLATFORM, Device
 from npuverify.operators.interface import Operator
-from npuverify.operators.registry import find_operator, pointing_at, require
+from npuverify.operators.registry import file_of, find_operator, pointing_at, require
 from npuverify.verify.tolerance import Tolerance
 
 
@@ -77,7 +76,7 @@ class Case:
     @contextmanager
     def running(self) -> Iterator[None]:
         """The same around the operator's own code, whose exceptions then name its line."""
-        with self.blamed(), pointing_at(inspect.getfile(type(self.operator))):
+        with self.blamed(), pointing_at(file_of(type(self.operator))):
             yield
 
     def as_dict(self) -> dict[str, Any]:

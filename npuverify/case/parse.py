@@ -16,7 +16,7 @@ from npuverify.device.platforms import DEFAULT_PLATFORM, PLATFORMS
 from npuverify.operators.distributions import DISTRIBUTIONS
 from npuverify.operators.interface import Operator, Tensor
 from npuverify.operators.keys import is_integer
-from npuverify.operators.registry import anchored, find_operator, pointing_at, reference_to
+from npuverify.operators.registry import anchored, file_of, find_operator, pointing_at, reference_to
 from npuverify.verify.tolerance import Tolerance
 
 Settings = dict[str, Value]
@@ -54,7 +54,7 @@ def parse_case(layers: list[Settings], entry: Value, suffix: str = "") -> Case:
     shape = _shape(operator, merged("shape"), shape_at)
     tiling = _tiling(operator, merged("tiling"))
     case = Case("", reference, dtype, shape, _platform(given.get("platform")), _seed(given.get("seed")), tiling)
-    with shape_at.blamed(), pointing_at(inspect.getfile(operator)):
+    with shape_at.blamed(), pointing_at(file_of(operator)):
         tensors, outputs = case.operator.inputs(), case.output_specs
         for name, spec in (case.input_specs | outputs).items():
             if (

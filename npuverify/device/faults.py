@@ -153,7 +153,8 @@ class Injector:
         if self.fault.kind == "uncleared_output":
             return (tile.stage, store.tensor) in self._clears and self.plan.accumulates(store.tensor)
         # A tile that goes on to write an output is spoilt there, once, and not in the workspace on the way.
-        if tile.stage != self._stage.name or (store.tensor in self._regions and not tile.scratch):
+        on_the_way = store.tensor in self._regions and self._stage.writes and not tile.scratch
+        if tile.stage != self._stage.name or on_the_way:
             return False
         number = -1 if self.fault.tile is None and KINDS[self.fault.kind].last_tile else self.fault.tile
         return number is None or tile.number == (number if number >= 0 else self._stage.count(tile.core) + number)

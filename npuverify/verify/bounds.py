@@ -37,7 +37,7 @@ class Expected:
                 round_to(value, "float32") if dtype == "float32" else round_to_odd(value.astype(np.float64, copy=False))
             )
             with np.errstate(invalid="ignore"):
-                lost = round_to(self.value - value, "float32")
+                lost = round_to(np.asarray(self.value - value), "float32")
             bound = np.add(np.abs(lost, out=lost), bound, out=lost, casting="same_kind")
         return replace(self, value=value, bound=round_to(bound, "float32"))
 
