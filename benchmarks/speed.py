@@ -4,6 +4,7 @@ Usage: speed.py [PART...] [--repeats N] [--ops OP...]. `scale` needs about 12 GB
 """
 
 import argparse
+import compileall
 import json
 import os
 import shutil
@@ -205,6 +206,7 @@ if __name__ == "__main__":
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--ops", nargs="+")
     arguments = parser.parse_args()
+    compileall.compile_dir(Path(nv.__file__).parent, quiet=1)  # as pip does on installing
     chosen = [case for case in nv.load_cases(HERE / "cases.yaml") if not arguments.ops or case.op in arguments.ops]
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)

@@ -47,10 +47,7 @@ def generate(
                 array.astype(np.float64) if array.dtype.name != specs[name].dtype else array, specs[name].dtype
             )
         given[name] = _found(name, array, specs[name]).data.load().copy()
-    bundle = build(case, given)
-    if folder is not None:
-        write_bundle(bundle, Path(folder))
-    return bundle
+    return build(case, given) if folder is None else write_bundle(case, Path(folder), given=given)
 
 
 def compare(golden: Bundle, actual: Any, **tolerance: Any) -> CaseVerdict:

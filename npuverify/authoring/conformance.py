@@ -11,7 +11,7 @@ import numpy as np
 from npuverify.api import compare
 from npuverify.base.dtypes import FLOATS, round_to
 from npuverify.base.errors import InputError
-from npuverify.bundle.build import by_output, build
+from npuverify.bundle.build import build, by_output
 from npuverify.bundle.emulate import emulate
 from npuverify.bundle.model import Bundle
 from npuverify.case.inputs import make_inputs

@@ -69,14 +69,13 @@ def round_to(values: np.ndarray, name: str) -> np.ndarray:
 
 
 def round_to_odd(values: np.ndarray) -> np.ndarray:
-    """float64 as float32, such that rounding on to 16 bits gives what rounding the float64 would."""
+    """float64 as float32, such that rounding on to 16 bits gives what rounding the float64 would.
+
+    The 29 bits that do not fit are cut off, and the last bit that stays is set if any of them was.
+    """
+    bits, cut = values.view(np.uint64), np.uint64((1 << 29) - 1)
     with np.errstate(over="ignore", invalid="ignore"):
-        narrow = np.array(values, np.float32)
-        bits = narrow.view(np.uint32)
-        inexact = (narrow != values) & np.isfinite(narrow)
-        bits -= inexact & (np.abs(narrow) > np.abs(values))
-    bits |= inexact
-    return narrow
+        return np.asarray(((bits & cut) + cut | bits) & ~cut).view(np.float64).astype(np.float32)
 
 
 def round_to_hf32(values: np.ndarray) -> np.ndarray:

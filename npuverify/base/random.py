@@ -13,7 +13,7 @@ import numpy as np
 from npuverify.base.dtypes import numpy_dtype, round_to
 from npuverify.base.threads import slices, thread_map
 
-BLOCK = 1 << 17  # values per bit stream; changing it changes every generated input
+BLOCK = 1 << 18  # values per bit stream; changing it changes every generated input
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,10 @@ class Stream:
         quantiles = _quantiles()
 
         def convert(words: np.ndarray) -> np.ndarray:
-            halves = words.view(np.uint16)
-            values = quantiles.take(halves[0::2], mode="wrap")
-            values += halves[1::2].view(np.int16) * np.float32(2.0**-30)
+            quantile, jitter = words.view(np.uint16).reshape(2, -1)
+            values = jitter.view(np.int16).astype(np.float32)
+            values *= np.float32(2.0**-30)
+            values += quantiles.take(quantile.astype(np.intp), mode="clip")
             return values if (mean, std) == (0, 1) else values * np.float32(std) + np.float32(mean)
 
         return self._blocks(count, dtype, np.uint32, convert)

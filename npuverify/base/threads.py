@@ -15,6 +15,9 @@ Result = TypeVar("Result")
 
 MOST_BY_DEFAULT = 8  # more only wait for the interpreter lock
 
+# Freeing one large block teaches glibc to keep the temporaries of our loops, instead of mapping fresh pages for each.
+np.empty(30 << 20, np.uint8)
+
 
 def thread_count() -> int:
     setting = os.environ.get("NPUVERIFY_THREADS") or str(min(os.cpu_count() or 1, MOST_BY_DEFAULT))

@@ -24,15 +24,22 @@ from npuverify.verify.estimate import estimate
 from npuverify.verify.target import Target
 
 
-def build(case: Case, given: Inputs | None = None) -> Bundle:
-    """`given` holds input arrays to use in place of the case's own."""
-    operator, specs = case.operator, case.output_specs
-    plan = case.plan() if case.has_plan else None
+def inputs_of(case: Case, given: Inputs | None = None) -> dict[str, np.ndarray]:
+    """`given` holds arrays to use in place of the case's own. What cannot be generated is refused first."""
+    if case.has_plan:
+        case.plan()
     with case.running(), np.errstate(all="ignore"):
         check_memory(case)
-        if empty := [name for name, spec in specs.items() if not spec.size]:
-            raise InputError(f"{empty[0]} is {specs[empty[0]]}, so there is nothing to judge. Accepted: extents from 1")
-        inputs = make_inputs(case, given or {})
+        for name, spec in case.output_specs.items():
+            if not spec.size:
+                raise InputError(f"{name} is {spec}, so there is nothing to judge. Accepted: extents from 1")
+        return make_inputs(case, given or {})
+
+
+def build(case: Case, given: Inputs | None = None) -> Bundle:
+    operator, specs, inputs = case.operator, case.output_specs, inputs_of(case, given)
+    plan = case.plan() if case.has_plan else None
+    with case.running(), np.errstate(all="ignore"):
         outputs = {
             name: Target.of(name, specs[name], answer) for name, answer in _answers(operator, inputs, specs).items()
         }

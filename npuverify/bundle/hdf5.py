@@ -22,13 +22,21 @@ USER_BLOCK = 512
 OPENING = b"npuverify golden, format "
 
 
-def write(bundle: Bundle, path: Path) -> None:
+def begin(inputs: Mapping[str, np.ndarray], path: Path) -> None:
     with h5py.File(path, "w", userblock_size=USER_BLOCK, locking=False) as file:
+        for name, array in inputs.items():
+            _put(file, f"input/{name}", array)
+
+
+def finish(bundle: Bundle, path: Path) -> None:
+    """Adds all that `begin` did not write, and seals the file."""
+    with h5py.File(path, "r+", locking=False) as file:
         file.attrs["format"] = FORMAT
         _put_json(file, "manifest", manifest.describe(bundle))
         _put_json(file, "plan", manifest.plan_to_json(bundle.plan) if bundle.plan else None)
         for name, source in bundle.inputs.items():
-            _put(file, f"input/{name}", source.load())
+            if f"input/{name}" not in file:
+                _put(file, f"input/{name}", source.load())
         for group, targets in (("expected", bundle.outputs), ("workspace", bundle.regions)):
             for name, target in targets.items():
                 _put_target(file.create_group(f"{group}/{name}"), target)

@@ -5,7 +5,8 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +19,10 @@ from npuverify.base.source import Source
 from npuverify.base.threads import slices, thread_map
 from npuverify.bundle import hdf5, manifest
 from npuverify.bundle.budget import check_disk
+from npuverify.bundle.build import build, inputs_of
 from npuverify.bundle.model import GOLDEN, MANIFEST, TILING, Bundle
+from npuverify.case.model import Case
+from npuverify.operators.interface import Inputs
 
 CHUNK = 1 << 18  # elements
 LARGEST_MAP_UNASKED = 16_000_000
@@ -26,12 +30,43 @@ DRAFT = ".npuverify-draft-"
 ABANDONED_AFTER = 24 * 3600  # seconds; a younger draft may belong to a job that is still running
 
 
-def write_bundle(bundle: Bundle, folder: Path, *, dense_maps: bool = False) -> None:
-    """`dense_maps` also writes those derived maps that are over 16 MB."""
+def write_bundle(case: Case, folder: Path, *, given: Inputs | None = None, dense_maps: bool = False) -> Bundle:
+    """Build the case's bundle and write it. `dense_maps` also writes those derived maps that are over 16 MB."""
     check_replaceable(folder)
-    files = {
-        f"input/{name}.bin": _chunks(source, bundle.input_specs[name].dtype) for name, source in bundle.inputs.items()
-    }
+    inputs = inputs_of(case, given)
+    with _draft_of(folder) as draft, ThreadPoolExecutor(1) as background:
+        begun = background.submit(hdf5.begin, inputs, draft / GOLDEN)  # fills the gaps that the reference leaves
+        bundle = build(case, inputs)
+        begun.result()
+        files = _raw_files(bundle, dense_maps, folder)
+        jobs: list[Callable[[], object]] = [partial(hdf5.finish, bundle, draft / GOLDEN)]
+        jobs += [partial(_write_raw, draft / name, chunks) for name, chunks in files.items()]
+        _, *checksums = thread_map(lambda job: job(), jobs, "writing")
+        described = manifest.describe(bundle) | {"xxh3": dict(zip(files, checksums))}
+        (draft / MANIFEST).write_text(json.dumps(described, indent=1, default=np.generic.item) + "\n", encoding="utf-8")
+    return bundle
+
+
+@contextmanager
+def _draft_of(folder: Path) -> Iterator[Path]:
+    """A hidden folder that takes the place of `folder` if all goes well."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned(folder.parent)
+    hidden = folder.with_name(DRAFT + os.urandom(8).hex())
+    try:
+        for part in ("input", "output"):
+            (hidden / "new" / part).mkdir(parents=True)
+        yield hidden / "new"
+        check_replaceable(folder)  # again, since it has been a while
+        if folder.exists():
+            folder.rename(hidden / "old")
+        (hidden / "new").rename(folder)
+    finally:
+        shutil.rmtree(hidden, ignore_errors=True)
+
+
+def _raw_files(bundle: Bundle, dense_maps: bool, folder: Path) -> dict[str, Iterator[np.ndarray]]:
+    files = {f"input/{name}.bin": _chunks(source, source.dtype.name) for name, source in bundle.inputs.items()}
     files |= {f"output/{name}.bin": _chunks(target.value, target.spec.dtype) for name, target in bundle.outputs.items()}
     for name, sparse in bundle.maps.items():
         if dense_maps or bundle.input_specs[name].nbytes <= LARGEST_MAP_UNASKED:
@@ -39,24 +74,7 @@ def write_bundle(bundle: Bundle, folder: Path, *, dense_maps: bool = False) -> N
             files[f"input/{name}.bin"] = map(sparse.dense, slices(sparse.size, CHUNK))
     if bundle.plan:
         files[TILING] = iter([np.frombuffer(bundle.plan.struct.pack(), np.uint8)])
-
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    _remove_abandoned(folder.parent)
-    draft = folder.with_name(DRAFT + os.urandom(8).hex())
-    new = draft / "new"
-    try:
-        for part in ("input", "output"):
-            (new / part).mkdir(parents=True)
-        jobs: list[Callable[[], object]] = [partial(hdf5.write, bundle, new / GOLDEN)]
-        jobs += [partial(_write_raw, new / name, chunks) for name, chunks in files.items()]
-        _, *checksums = thread_map(lambda job: job(), jobs, "writing")
-        described = manifest.describe(bundle) | {"xxh3": dict(zip(files, checksums))}
-        (new / MANIFEST).write_text(json.dumps(described, indent=1, default=np.generic.item) + "\n", encoding="utf-8")
-        if folder.exists():
-            folder.rename(draft / "old")
-        new.rename(folder)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+    return files
 
 
 def check_replaceable(folder: Path) -> None:

@@ -26,7 +26,6 @@ def gen(
     from npuverify.base import progress, words
     from npuverify.base.files import write_text
     from npuverify.bundle.budget import check_disk, check_memory, disk_needed
-    from npuverify.bundle.build import build
     from npuverify.bundle.write import check_replaceable, write_bundle
     from npuverify.case.suite import load_cases, select
     from npuverify.report import as_json
@@ -41,8 +40,7 @@ def gen(
     for case in progress.track(cases, len(cases), "cases"):
         folder = output / case.name
         check_disk(disk_needed(case), output)
-        bundle = build(case)
-        write_bundle(bundle, folder, dense_maps=dense_maps)
+        bundle = write_bundle(case, folder, dense_maps=dense_maps)
         nbytes = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
         say(f"wrote {folder} ({words.size(nbytes)})")
         for name in (name for name in bundle.maps if not (folder / "input" / f"{name}.bin").exists()):

@@ -9,7 +9,6 @@ from tempfile import TemporaryDirectory
 
 from npuverify.base.errors import InputError
 from npuverify.bundle.budget import check_disk, check_memory, disk_needed
-from npuverify.bundle.build import build
 from npuverify.bundle.model import MANIFEST, Bundle
 from npuverify.bundle.read import open_bundle
 from npuverify.bundle.write import write_bundle
@@ -30,7 +29,7 @@ def obtain(case: Case, folder: Path, cache: Path | None, dense_maps: bool = Fals
         except (InputError, OSError):
             shutil.rmtree(folder, ignore_errors=True)
             _withdraw(entry)
-    write_bundle(build(case), folder, dense_maps=dense_maps)
+    write_bundle(case, folder, dense_maps=dense_maps)
     if entry and entry.name == bundle_key(case, dense_maps):  # unless an input file changed meanwhile
         _publish(folder, entry)
     return _open_whole(folder, case), False

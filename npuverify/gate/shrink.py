@@ -191,7 +191,7 @@ class Reducer:
             raise OutOfLaunches
         golden, out = self._folder / "golden" / bundle.name, self._folder / "dumps" / bundle.name
         shutil.rmtree(golden, ignore_errors=True)  # with whatever the last launch left there
-        write_bundle(bundle, golden, dense_maps=self._dense_maps)
+        write_bundle(bundle.case, golden, dense_maps=self._dense_maps)
         opened = open_bundle(golden)
         self.launches += 1
         try:

@@ -13,7 +13,7 @@ from npuverify.base.threads import slices, thread_map
 U32 = FLOATS["float32"].unit
 SIGMAS = 4  # the factor of the probabilistic bound; docs/bound.md derives its false-alarm rate
 RMS_OF_RANDOM_SUM = 0.25  # correct sums reach 0.04 (signed) to 0.07 (same sign) of that bound, as an RMS
-BLOCK_ELEMENTS = 1 << 16  # a few float64 arrays of this size stay in the L2 cache
+BLOCK_ELEMENTS = 1 << 18  # temporaries stay in cache, yet threads seldom meet at the interpreter lock
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,19 @@ class Expected:
         """As a bundle keeps it: floats with a bound in float32, and the bound widened by that rounding."""
         if self.bound is None:
             return replace(self, value=round_to(self.value, dtype))
-        value, bound = self.value, np.broadcast_to(self.bound, self.value.shape)
-        if value.dtype != np.float32:
-            value = (
-                round_to(value, "float32") if dtype == "float32" else round_to_odd(value.astype(np.float64, copy=False))
-            )
-            with np.errstate(invalid="ignore"):
-                lost = round_to(np.asarray(self.value - value), "float32")
-            bound = np.add(np.abs(lost, out=lost), bound, out=lost, casting="same_kind")
-        return replace(self, value=value, bound=round_to(bound, "float32"))
+        if self.value.dtype == np.float32:
+            return replace(self, bound=round_to(np.broadcast_to(self.bound, self.value.shape), "float32"))
+        value, bound = (np.empty(self.value.shape, np.float32) for _ in range(2))
+        _narrow(self, dtype, value, bound)
+        return replace(self, value=value, bound=bound)
+
+
+def _narrow(expected: Expected, dtype: str, value: np.ndarray, bound: np.ndarray) -> None:
+    exact = expected.value.astype(np.float64, copy=False)
+    with np.errstate(over="ignore", invalid="ignore"):
+        value[...] = exact if dtype == "float32" else round_to_odd(exact)
+        np.abs(np.subtract(exact, value, out=bound, casting="same_kind"), out=bound)
+        bound += 0 if expected.bound is None else expected.bound
 
 
 def blockwise(shape: tuple[int, ...], dtype: str, formula: Callable[[slice], Expected], least: int = 1) -> Expected:
@@ -47,8 +51,7 @@ def blockwise(shape: tuple[int, ...], dtype: str, formula: Callable[[slice], Exp
     value, bound = np.empty(shape, np.float32), np.empty(shape, np.float32)
 
     def fill(rows: slice) -> None:
-        part = formula(rows).stored(dtype)
-        value[rows], bound[rows] = part.value, part.bound
+        _narrow(formula(rows), dtype, value[rows], bound[rows])
 
     thread_map(fill, slices(shape[0], max(least, BLOCK_ELEMENTS // prod(shape[1:]))), "computing the reference")
     return Expected(value, bound)

@@ -12,7 +12,7 @@ from npuverify.verify.rules import RULES, Chunk
 from npuverify.verify.target import Target
 from npuverify.verify.tolerance import Tolerance
 
-CHUNK = 1 << 16  # elements; the working arrays of one chunk stay in cache
+CHUNK = 1 << 17  # elements
 
 
 class Examined(NamedTuple):

@@ -24,17 +24,19 @@ def reference(op: CausalConv1d, x: np.ndarray, weight: np.ndarray, bias: np.ndar
         signal, taps, offset = signals[rows], weight[channel], bias[channel].astype(np.float32)
         z = convolve(signal, taps, offset, np.float64)
         terms = convolve(np.abs(signal), np.abs(taps), np.abs(offset), np.float32)
-        out = z / (1 + np.exp(-z))
+        out = np.divide(z, 1 + np.exp(-z), out=z)
         bound = worst_case_sum(SILU_SLOPE * (op.width + 1), terms)
-        return Expected(out, bound + SILU_ROUNDINGS * U32 * np.abs(out, dtype=np.float32) + EXP_OVERFLOW)
+        bound += SILU_ROUNDINGS * U32 * np.abs(out, dtype=np.float32) + EXP_OVERFLOW
+        return Expected(out, bound)
 
     return blockwise(signals.shape, op.dtype, formula)
 
 
 def convolve(signal: np.ndarray, taps: np.ndarray, bias: np.ndarray, dtype: type) -> np.ndarray:
+    """The last tap multiplies the current sample."""
     (rows, length), width = signal.shape, taps.shape[1]
-    padded = np.zeros((rows, width - 1 + length), dtype)
-    padded[:, width - 1 :] = signal
+    padded: np.ndarray = np.empty((rows, width - 1 + length), dtype)
+    padded[:, : width - 1], padded[:, width - 1 :] = 0, signal
     total: np.ndarray = np.repeat(bias.astype(dtype), length).reshape(rows, length)
     for k in range(width):
         total += taps[:, k, None].astype(dtype) * padded[:, k : k + length]

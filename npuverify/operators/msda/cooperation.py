@@ -4,6 +4,8 @@ The vector core publishes addresses and flags, and the cube answers in the `asse
 the one before, so the workspace ends up describing the last full round.
 """
 
+from functools import lru_cache
+
 import numpy as np
 
 from npuverify.device.memory import Core
@@ -119,6 +121,7 @@ def _flag_planes(op: MsdaProblem, layout: Layout, flags: np.ndarray, padding: in
     return np.packbits(planes, bitorder="little")
 
 
+@lru_cache(maxsize=1)
 def _slot_positions(op: MsdaProblem, layout: Layout) -> np.ndarray:
     """[corner, sample, channel]: where the cube's samples lie in its slots, one slot per step."""
     step, row = np.divmod(_lanes(op, layout).reshape(-1), layout.innerLoopsAligned)

@@ -4,6 +4,7 @@ Bilinear interpolation gives pixel (row, column) the weight hat(y - row) * hat(x
 only to within `slack`, and a hat moves no faster than its argument: that is most of the bound.
 """
 
+from collections.abc import Iterator
 from math import floor, isfinite
 from typing import Any, NamedTuple
 
@@ -14,7 +15,10 @@ from npuverify.base.threads import thread_map
 from npuverify.operators.msda.problem import MsdaProblem
 from npuverify.verify.bounds import U32, Expected
 
-compiled = njit(cache=True, nogil=True)
+Head = tuple[int, slice, int]  # picks one head of one batch entry from any tensor
+Level = tuple[np.ndarray, int, int, np.ndarray, np.ndarray]
+
+compiled = njit(cache=True, nogil=True, error_model="numpy")
 inlined = njit(cache=True, inline="always")
 
 
@@ -63,49 +67,50 @@ def sum_doubt(terms: Any) -> Any:
 
 
 @compiled
-def attend(value: Any, levels: Any, locations: Any, weights: Any, doubt: float, output: Any, bound: Any) -> None:
-    """One head of one batch entry."""
-    channels = value.shape[1]
-    total = np.empty(channels)
+def attend(
+    value: Any, height: int, width: int, locations: Any, weights: Any, doubt: float, output: Any, bound: Any
+) -> None:
+    """Adds one level of one head to `output` and `bound`."""
     for query in range(len(locations)):
-        total[:] = 0
-        start = 0
-        for level in range(len(levels)):
-            height, width = levels[level, 0], levels[level, 1]
-            for point in range(locations.shape[2]):
-                x, y = axis(locations[query, level, point, 0], width), axis(locations[query, level, point, 1], height)
-                weight = weights[query, level, point]
-                for row in range(y.first, y.stop):
-                    for column in range(x.first, x.stop):
-                        key, across, down = start + row * width + column, hat(x, column), hat(y, row)
-                        if in_cell(x.cell, column) and in_cell(y.cell, row):
-                            share = weight * across * down
-                            for channel in range(channels):
-                                total[channel] += share * value[key, channel]
-                        elif not isfinite(weight):
-                            continue
-                        unsure = np.float32(abs(weight) * (hat_doubt(x, y, across, down) + doubt * across * down))
-                        for channel in range(channels):
+        for point in range(locations.shape[1]):
+            x, y = axis(locations[query, point, 0], width), axis(locations[query, point, 1], height)
+            weight = weights[query, point]
+            for row in range(y.first, y.stop):
+                for column in range(x.first, x.stop):
+                    key, across, down = np.uint64(row * width + column), hat(x, column), hat(y, row)
+                    share = weight * across * down
+                    unsure = np.float32(abs(weight) * (hat_doubt(x, y, across, down) + doubt * across * down))
+                    if in_cell(x.cell, column) and in_cell(y.cell, row):
+                        for channel in range(value.shape[1]):
+                            pixel = value[key, channel]
+                            output[query, channel] += share * pixel
+                            bound[query, channel] += unsure * abs(pixel)
+                    elif isfinite(weight):
+                        for channel in range(value.shape[1]):
                             bound[query, channel] += unsure * abs(value[key, channel])
-            start += height * width
-        for channel in range(channels):
-            output[query, channel] = total[channel]
 
 
 def reference(op: MsdaProblem, value: Any, sampling_locations: Any, attention_weights: Any) -> Expected:
     op.check_levels()
     output, bound = (np.empty(op.per_query().spec(op.dtype).shape, np.float32) for _ in range(2))
 
-    def one_head(where: tuple[int, slice, int]) -> None:
-        values, locations, weights = (tensor[where].copy() for tensor in (value, sampling_locations, attention_weights))
-        results = np.zeros((2, op.queries, op.embed_dims), np.float32)
-        attend(values, np.array(op.levels), locations, weights, sum_doubt(4 * op.samples), *results)
-        output[where], bound[where] = results
+    def one_head(where: Head) -> None:
+        total, unsure = np.zeros(output[where].shape), np.zeros(output[where].shape, np.float32)
+        for _, _, level in each_level(op, value[where], sampling_locations[where], attention_weights[where]):
+            attend(*level, sum_doubt(4 * op.samples), total, unsure)
+        output[where], bound[where] = total, unsure
 
     thread_map(one_head, each_head(op), "computing the reference")
     return Expected(output, bound, any_nonfinite=True)
 
 
-def each_head(op: MsdaProblem) -> list[tuple[int, slice, int]]:
-    """Heads are independent, and a copy of one fits the cache far better than a strided view."""
+def each_head(op: MsdaProblem) -> list[Head]:
     return [(batch, slice(None), head) for batch, head in np.ndindex(op.batch, op.heads)]
+
+
+def each_level(op: MsdaProblem, value: Any, locations: Any, weights: Any) -> Iterator[tuple[int, slice, Level]]:
+    """The number, the keys and the data of each level of a head. As compact copies, they stay in cache."""
+    value, locations, weights = value.copy(), locations.copy(), weights.copy()
+    for level, (height, width) in enumerate(op.levels):
+        keys = slice(op.starts[level], op.starts[level + 1])
+        yield level, keys, (value[keys], height, width, locations[:, level], weights[:, level])

@@ -30,12 +30,12 @@ def clustered(op: SubmSparseConv3d, stream: Stream) -> np.ndarray:
     while True:  # bricks at the far edges hold fewer cells, so it may take more of them
         drawn = stream.fork("bricks").distinct(min(count, prod(layout)), prod(layout))
         if count < prod(layout):
-            drawn = np.unique(np.append([0, prod(layout) - 1], drawn[2:]))
+            drawn = np.array(sorted({0, prod(layout) - 1, *drawn[2:].tolist()}))
         corners = np.array(np.unravel_index(drawn, layout)) * brick[:, None]
         pool = (corners[:, :, None] + np.indices(brick.tolist()).reshape(4, 1, -1)).reshape(4, -1)
         inside = np.flatnonzero((pool < extents[:, None]).all(axis=0))
         if len(inside) >= op.points:
-            return pool[:, inside[stream.permutation(len(inside))[: op.points]]].T.astype(np.int32, order="C")
+            return pool.T.astype(np.int32, order="C").take(inside[stream.permutation(len(inside))[: op.points]], axis=0)
         count *= 2
 
 
@@ -48,18 +48,16 @@ def scattered(op: SubmSparseConv3d, stream: Stream) -> np.ndarray:
 def neighbour_table(op: SubmSparseConv3d, indices: np.ndarray) -> np.ndarray:
     """[tap, point]: the row of the point at that offset, or -1. It searches sorted cells and needs no map."""
     cells, rows = _sorted_cells(op, indices)
-    table = np.empty((*op.kernel, op.points), np.int32)
-    place = np.empty_like(rows)
-    place[rows] = np.arange(op.points)
-    ended_cells, ended_rows = np.append(cells, -1), np.append(rows, -1).astype(np.int32)
+    table = np.full((*op.kernel, op.points), -1, np.int32)
+    ended = np.append(cells, -1)
 
     def along_z(tap: tuple[int, ...]) -> None:
         wanted = cells + ((tap[0] - op.pads[0]) * op.padded[1] + tap[1] - op.pads[1]) * op.padded[2] - op.pads[2]
         found = np.searchsorted(cells, wanted)
         for line in table[tap]:
-            hit = ended_cells[found] == wanted
-            line[:] = np.where(hit, ended_rows[found], -1)[place]
-            found += hit
+            hit = np.flatnonzero(ended.take(found) == wanted)
+            line[rows.take(hit)] = rows.take(found.take(hit))
+            found[hit] += 1
             wanted += 1
 
     thread_map(along_z, np.ndindex(*op.kernel[:2]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -31,30 +31,39 @@ def reference(
 
 class Convolution:
     def __init__(self, op: SubmSparseConv3d, feature: np.ndarray, weight: np.ndarray) -> None:
-        self.dtype, self.feature = op.dtype, feature
-        self.weight = weight.reshape(op.taps, op.in_channels, op.out_channels)
+        self.dtype = op.dtype
+        self.wide = np.float32 if op.dtype == "float16" else np.float64  # holds the square of any product
+        self.feature = feature.astype(np.float32, copy=False)
+        self.weight = weight.reshape(op.taps, op.in_channels, op.out_channels).astype(np.float64)
+        self.weight_squares = self.weight.astype(self.wide, copy=False) ** 2
         self.random = looks_random(self.weight, axis=1)
 
     def __call__(self, table: np.ndarray) -> Expected:
         """The output rows whose neighbours `table` lists, by [tap, row]."""
-        value, tap_squares, term_squares = np.zeros((3, table.shape[1], self.weight.shape[2]))
-        for neighbours, narrow in zip(table, self.weight):
-            rows = np.flatnonzero(neighbours >= 0)
-            if len(rows):
-                feature, weight = self.feature[neighbours[rows]].astype(np.float64), narrow.astype(np.float64)
-                product = feature @ weight
-                value[rows] += product
-                tap_squares[rows] += product**2
-                term_squares[rows] += feature**2 @ weight**2
+        shape, found = (table.shape[1], self.weight.shape[2]), table >= 0
+        value, squares = np.zeros(shape), np.zeros(shape, self.wide)
+        for tap in range(len(table)):
+            rows = np.flatnonzero(found[tap])
+            product, product_squares = self.product(table[tap].take(rows), tap)
+            value[rows] = value.take(rows, axis=0) + product
+            squares[rows] = squares.take(rows, axis=0) + product_squares
+        return self.bounded(value, squares, found.sum(axis=0, dtype=self.wide)[:, None])
 
-        taps = np.count_nonzero(table >= 0, axis=0)[:, None]
-        # Taps of one sign followed by taps of the other make the running sum larger than the terms suggest.
-        bound = self._sum(taps * self.weight.shape[1], np.maximum(term_squares, tap_squares), value, "float32")
+    def product(self, points: np.ndarray, tap: int) -> tuple[np.ndarray, np.ndarray]:
+        """With the squares of its terms and its own: taps of one sign, then of the other, swell the running sum."""
+        feature = self.feature.take(points, axis=0).astype(self.wide, copy=False)
+        product = feature.astype(np.float64, copy=False) @ self.weight[tap]
+        return product, feature**2 @ self.weight_squares[tap] + product.astype(self.wide) ** 2
+
+    def bounded(self, value: np.ndarray, squares: np.ndarray, taps: np.ndarray) -> Expected:
+        spread, result = np.sqrt(squares), value.astype(self.wide, copy=False)
+
+        def of_sum(terms: np.ndarray, dtype: str) -> np.ndarray:
+            if self.random:
+                return random_sum(terms, spread, result, dtype)
+            return worst_case_sum(terms * np.sqrt(terms), spread, dtype)
+
+        bound = of_sum(taps * self.weight.shape[1], "float32")
         if self.dtype != "float32":  # each tap's product is rounded to the feature dtype, and added in it
-            bound += self._sum(taps, tap_squares, value, self.dtype) + FLOATS[self.dtype].smallest_normal
+            bound += of_sum(taps, self.dtype) + FLOATS[self.dtype].smallest_normal
         return Expected(value, bound)
-
-    def _sum(self, terms: Any, squares: np.ndarray, value: np.ndarray, dtype: str) -> np.ndarray:
-        if self.random:
-            return random_sum(terms, np.sqrt(squares), value, dtype)
-        return worst_case_sum(terms, np.sqrt(terms * squares), dtype)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from npuverify.base.threads import thread_map
 from npuverify.device.plan import Plan
 from npuverify.operators.interface import Inputs, Written
 from npuverify.operators.subm_sparse_conv3d.reference import Convolution
@@ -18,17 +19,19 @@ if TYPE_CHECKING:
 def workspace(op: SubmSparseConv3d, plan: Plan, tensors: Inputs) -> dict[str, list[Written]]:
     feature, table = tensors["feature"], tensors["indices_offset" if op.with_key else "out_indices_offset"]
     convolve = Convolution(op, feature, tensors["weight"])
-    found: dict[str, list[Written]] = {"A1": [], "A2": [], "R1": [], "R2": []}
-    for core, (share,) in enumerate(plan.stages[0].split):
-        filled = 0
+    one_tap = np.ones((1, 1), convolve.wide)
+
+    def left_by(core: int) -> list[tuple[str, Written]]:
+        (share,), left = plan.stages[0].split[core], []
+        row = share.start
         for tap in range(op.taps - 1, op.taps // 2, -1):
-            own = share.start + np.flatnonzero(table[tap, share.start : share.stop] >= 0)[filled:]
-            for side, points, weight in (
-                (("1", table[tap, own], tap), ("2", own, op.taps - 1 - tap)) if len(own) else ()
-            ):
-                only_this_tap = np.where(np.arange(op.taps)[:, None] == weight, points, -1)
-                row = share.start + filled
-                found["A" + side].append(Written(core, row * op.in_channels, Expected(feature[points])))
-                found["R" + side].append(Written(core, row * op.out_channels, convolve(only_this_tap)))
-            filled += len(own)
-    return found
+            own = share.start + np.flatnonzero(table[tap, share.start : share.stop] >= 0)[row - share.start :]
+            for side, points, weight in (("1", table[tap, own], tap), ("2", own, op.taps - 1 - tap)) * bool(len(own)):
+                product = convolve.bounded(*convolve.product(points, weight), one_tap).stored(op.dtype)
+                left.append(("A" + side, Written(core, row * op.in_channels, Expected(feature[points]))))
+                left.append(("R" + side, Written(core, row * op.out_channels, product)))
+            row += len(own)
+        return left
+
+    pieces = [piece for left in thread_map(left_by, range(plan.cores)) for piece in left]
+    return {region.name: [written for name, written in pieces if name == region.name] for region in plan.regions}
