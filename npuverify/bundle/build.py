@@ -1,8 +1,6 @@
 """From a case to a bundle in memory."""
 
 from collections.abc import Mapping
-from itertools import accumulate
-from operator import mul
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,7 @@ import numpy as np
 from npuverify.base.dtypes import FLOATS, round_to
 from npuverify.base.errors import InputError
 from npuverify.base.source import ArraySource
-from npuverify.base.tensor import Spec
+from npuverify.base.tensor import Spec, same_order
 from npuverify.bundle.budget import check_memory
 from npuverify.bundle.model import Bundle
 from npuverify.bundle.regions import expected_regions
@@ -86,15 +84,9 @@ def by_output(returned: Any, specs: Mapping[str, Spec]) -> dict[str, Any]:
         raise InputError(f"reference() returned {', '.join(results)}. Accepted: a dict with {', '.join(specs)}")
     for name, result in results.items():
         shape = np.shape(result.value if isinstance(result, Expected) else result)
-        if result is None or not _same_order(shape, specs[name].shape):
+        if result is None or not same_order(shape, specs[name].shape):
             found = "None" if result is None else f"shape {list(shape)}"
             raise InputError(
                 f"reference() returned {found} for {name}. Accepted: {list(specs[name].shape)}, as declared"
             )
     return results
-
-
-def _same_order(shape: tuple[int, ...], declared: tuple[int, ...]) -> bool:
-    """Whether one only merges neighbouring axes of the other. A transposed result has the right size too."""
-    found, wanted = ({1, *accumulate(extents, mul)} for extents in (shape, declared))
-    return max(found) == max(wanted) and (found <= wanted or wanted <= found) and 0 not in found

@@ -15,6 +15,7 @@ from npuverify.bundle.hdf5 import is_sealed
 from npuverify.bundle.model import GOLDEN, MANIFEST
 from npuverify.bundle.read import open_bundle
 from npuverify.dumps import format_of, loose_tensor, read_entries
+from npuverify.dumps.formats import by_name
 from npuverify.dumps.sources import Refused
 
 CHUNK = 1 << 20
@@ -84,9 +85,9 @@ def contents_of(path: Path, dtype: str | None, shape: tuple[int, ...] | None) ->
         return _of_bundle(path)
     if not path.is_dir():
         return Contents(format_of(path), [Item(e.name, e.data, e.layout, e.typed) for e in read_entries(path)])
-    files = [file for file in sorted(path.iterdir()) if file.is_file()]
+    files = [file for file in sorted(path.iterdir()) if file.is_file() and by_name(file) and file.name[0] != "."]
     if not files:
-        raise InputError(f"{path}: holds no file. Accepted: one bundle, one dump file, or a folder of dump files")
+        raise InputError(f"{path}: holds no dump. Accepted: one bundle, one dump file, or a folder of dump files")
     entries = [entry for file in files for entry in read_entries(file)]
     return Contents(
         "a folder of dumps",

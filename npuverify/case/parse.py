@@ -63,6 +63,8 @@ def parse_case(layers: list[Settings], entry: Value, suffix: str = "") -> Case:
                 or prod(filter(None, spec.shape)) > MOST_ELEMENTS
             ):
                 raise InputError(f"tensor {name!r} would be {spec}. Accepted: a plain name, and up to 2^60 elements")
+        if wide := [name for name, spec in outputs.items() if spec.dtype == "float64"]:
+            raise InputError(f"output {wide[0]} is float64, which no bundle stores. Accepted: float32 or narrower")
         if both := tensors.keys() & outputs.keys():
             raise InputError(
                 f"{operator.name} has an input and an output called {min(both)!r}. Accepted: distinct names"

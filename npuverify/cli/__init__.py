@@ -45,16 +45,19 @@ class Commands(click.Group):
         except (click.ClickException, click.exceptions.Exit):
             raise
         except EXPECTED as error:
-            complain(f"error: {describe(error)}")
-            ctx.exit(getattr(error, "status", COULD_NOT_JUDGE))
+            reason, status = describe(error), getattr(error, "status", COULD_NOT_JUDGE)
         except KeyboardInterrupt:
-            complain("interrupted")
-            ctx.exit(INTERRUPTED)
+            reason, status = "interrupted", INTERRUPTED
         except Exception:
             import traceback
 
-            complain(f"{traceback.format_exc()}This is a fault in npuverify itself.")
-            ctx.exit(COULD_NOT_JUDGE)
+            reason, status = f"This is a fault in npuverify itself.\n{traceback.format_exc()}", COULD_NOT_JUDGE
+        complain(f"error: {reason}")
+        if reports := ctx.meta.get("reports"):
+            from npuverify.cli.reporting import write_error_reports
+
+            write_error_reports(reports, reason)
+        raise click.exceptions.Exit(status)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -23,16 +23,14 @@ def audit(
     """
     from npuverify.base.files import write_text
     from npuverify.case.suite import load_cases, select
-    from npuverify.cli.reporting import reporting_errors
     from npuverify.gate import audit as auditing
     from npuverify.report import as_json
     from npuverify.report.terminal import say
 
     audits = []
-    with reporting_errors({"json": json_file} if json_file else {}):
-        for one in auditing.audit(select(load_cases(*paths), names, tags), settings):
-            say("\n".join(one.lines()))
-            audits.append(one)
+    for one in auditing.audit(select(load_cases(*paths), names, tags), settings):
+        say("\n".join(one.lines()))
+        audits.append(one)
     score = auditing.score(audits)
     say(f"score {score}%, on the emulator", "bold green" if score == 100 else "bold red")
     if json_file:

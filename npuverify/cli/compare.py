@@ -23,7 +23,7 @@ def compare(
     from npuverify.base import progress
     from npuverify.base.errors import EXPECTED, describe
     from npuverify.bundle.read import find_bundles, open_bundle
-    from npuverify.cli.reporting import finish, reporting_errors
+    from npuverify.cli.reporting import finish
     from npuverify.report.terminal import show
     from npuverify.report.text import case_lines
     from npuverify.verify.files import judge_files
@@ -39,8 +39,7 @@ def compare(
         except EXPECTED as error:
             return CaseVerdict(name, "error", summary=(describe(error),))
 
-    with reporting_errors(reports):
-        bundles, verdicts = find_bundles(golden), []
+    bundles, verdicts = find_bundles(golden), []
     for path in progress.track(bundles, len(bundles), "cases"):
         verdicts.append(judged(path))
         show(case_lines(verdicts[-1]))

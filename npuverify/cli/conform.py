@@ -30,8 +30,6 @@ def conform(subjects: tuple[str, ...], json_file: Path | None) -> None:
             is_path(subject) or subject in operator_names() or (subject.isidentifier() and not Path(subject).exists())
         )
 
-    if json_file:  # so that an error cannot leave an earlier pass in place
-        write_text(json_file, as_json.dumps({"verdict": "error", "cases": []}))
     cases = [case for s in subjects for case in (example_cases(s) if is_operator(s) else load_cases(s))]
     reported, failed = [], 0
     for case in cases:

@@ -35,7 +35,7 @@ def diff(
     Each is a FILE, or FILE:ENTRY where a file holds several tensors.
     """
     from npuverify.base.dtypes import canonical
-    from npuverify.cli.reporting import finish, reporting_errors
+    from npuverify.cli.reporting import finish
     from npuverify.dumps import loose_tensor
     from npuverify.report.terminal import show
     from npuverify.report.text import case_lines
@@ -43,12 +43,12 @@ def diff(
     from npuverify.verify.tolerance import Tolerance
     from npuverify.verify.verdict import SuiteVerdict
 
-    with reporting_errors(reports):
-        tolerance, dtype = Tolerance("allclose").overridden(**settings), dtype and canonical(dtype)
-        golden = loose_tensor(expected, expected_dtype or dtype, shape)
-        # A raw dump may be padded, which only the golden's size can tell from data.
-        dumped = loose_tensor(actual, dtype, golden.data.shape if actual.endswith(".bin") else shape)
-        third = loose_tensor(tolerance.third, dtype, shape) if tolerance.third else None
-        verdict = judge_pair(dumped, golden, tolerance, dtype, third)
+    tolerance, dtype = Tolerance("allclose").overridden(**settings), dtype and canonical(dtype)
+    golden = loose_tensor(expected, expected_dtype or dtype, shape)
+    # A raw dump may be padded. Only a known shape tells that from data, since a raw golden may be cut short.
+    sized = actual.endswith(".bin") and not expected.endswith(".bin")
+    dumped = loose_tensor(actual, dtype, golden.data.shape if sized else shape)
+    third = loose_tensor(tolerance.third, dtype, shape) if tolerance.third else None
+    verdict = judge_pair(dumped, golden, tolerance, dtype, third)
     show(case_lines(verdict))
     finish(SuiteVerdict((verdict,)), reports)

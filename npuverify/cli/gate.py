@@ -58,7 +58,7 @@ def gate(
     """
     from npuverify.base.errors import InputError
     from npuverify.case.suite import load_cases, select
-    from npuverify.cli.reporting import finish, reporting_errors, write_reports
+    from npuverify.cli.reporting import finish
     from npuverify.gate.baseline import read_baseline
     from npuverify.gate.folders import HOME, make_folder
     from npuverify.gate.launcher import Launcher
@@ -69,41 +69,36 @@ def gate(
     from npuverify.gate.task import Setup
     from npuverify.report.terminal import show
     from npuverify.report.text import case_lines
-    from npuverify.verify.verdict import CaseVerdict, SuiteVerdict
 
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # CI cancels a job with it
     try:
-        with reporting_errors(reports):
-            for clash, problem in (
-                (update_baseline and not baseline, "--update-baseline needs --baseline FILE"),
-                (device_runs and run is None, "--device-runs needs --run CMD"),
-                (cache and no_cache, "--cache and --no-cache exclude each other"),
-            ):
-                if clash:
-                    raise InputError(problem)
-            launcher = Launcher(run, timeout)
-            workers = Workers(jobs, None if memory is None else parse_size(memory), scheduler)
-            loaded = load_cases(*paths)
-            cases = select(loaded, names, tags)
-            cases = cases if shard is None else shard_of(cases, shard)
-            ledger = Ledger(baseline, read_baseline(baseline, update_baseline), loaded) if baseline else None
-            setup = Setup(
-                work=make_folder(output or HOME / "gate"),
-                cache=None if no_cache else make_folder(cache or HOME / "cache"),
-                launcher=launcher,
-                repeat=repeat,
-                device_runs=device_runs or 1,
-                dense_maps=dense_maps,
-                keep=keep,
-                mapping=mapping,
-                settings={key: str(Path(v).absolute()) if key == "third" else v for key, v in settings.items()},
-            )
-            suite = run_suite(
-                cases, setup, workers, lambda verdict: show(case_lines(verdict, brief=True)), ledger, update_baseline
-            )
-    except KeyboardInterrupt:  # an earlier run's reports must not stand for this one
-        write_reports(SuiteVerdict((CaseVerdict("npuverify", "error", summary=("interrupted",)),)), reports)
-        raise
+        for clash, problem in (
+            (update_baseline and not baseline, "--update-baseline needs --baseline FILE"),
+            (device_runs and run is None, "--device-runs needs --run CMD"),
+            (cache and no_cache, "--cache and --no-cache exclude each other"),
+        ):
+            if clash:
+                raise InputError(problem)
+        launcher = Launcher(run, timeout)
+        workers = Workers(jobs, None if memory is None else parse_size(memory), scheduler)
+        loaded = load_cases(*paths)
+        cases = select(loaded, names, tags)
+        cases = cases if shard is None else shard_of(cases, shard)
+        ledger = Ledger(baseline, read_baseline(baseline, update_baseline), loaded) if baseline else None
+        setup = Setup(
+            work=make_folder(output or HOME / "gate"),
+            cache=None if no_cache else make_folder(cache or HOME / "cache"),
+            launcher=launcher,
+            repeat=repeat,
+            device_runs=device_runs or 1,
+            dense_maps=dense_maps,
+            keep=keep,
+            mapping=mapping,
+            settings={key: str(Path(v).absolute()) if key == "third" else v for key, v in settings.items()},
+        )
+        suite = run_suite(
+            cases, setup, workers, lambda verdict: show(case_lines(verdict, brief=True)), ledger, update_baseline
+        )
     finally:
         signal.signal(signal.SIGTERM, previous)
     finish(suite, reports)

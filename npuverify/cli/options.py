@@ -24,12 +24,18 @@ def stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 
 def _into(group: str) -> dict[str, Any]:
-    """Collects an option, if it is given, in a dict that the command receives as `group`."""
+    """Collects an option, if it is given, in a dict that the command receives as `group`, and `ctx.meta` shares."""
 
     def collect(ctx: click.Context, option: click.Parameter, value: Any) -> None:
-        ctx.params.setdefault(group, {}).update({} if value is None else {option.name: value})
+        collected = ctx.params[group] = ctx.meta.setdefault(group, {})
+        collected.update({} if value is None else {option.name: value})
 
     return {"expose_value": False, "callback": collect}
+
+
+def _note_json(ctx: click.Context, option: click.Parameter, file: Path | None) -> Path | None:
+    ctx.meta["reports"] = {"json": file} if file else {}
+    return file
 
 
 def _mapping(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Path]:
@@ -54,7 +60,7 @@ mapping = click.option(
     callback=_mapping,
     help="Name a tensor's file in the dump.",
 )
-json_file = click.option("--json", "json_file", type=FILE, help="Also write the report as JSON.")
+json_file = click.option("--json", "json_file", type=FILE, callback=_note_json, help="Also write the report as JSON.")
 reports = stacked(
     *(
         click.option(f"--{name}", type=FILE, help=f"Also write the report as {form}.", **_into("reports"))

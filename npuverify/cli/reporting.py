@@ -1,14 +1,13 @@
 """How a command that judges ends: the summary, the report files, the exit status."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
 import click
 
-from npuverify.base.errors import EXPECTED, describe
 from npuverify.base.files import write_text
 from npuverify.report import text
 from npuverify.report.terminal import show
@@ -29,11 +28,7 @@ def write_reports(suite: SuiteVerdict, reports: Mapping[str, Path]) -> None:
         write_text(path, import_module(f"npuverify.report.{RENDERERS[name]}").render(suite))
 
 
-@contextmanager
-def reporting_errors(reports: Mapping[str, Path]) -> Iterator[None]:
-    """A run that cannot start still replaces its reports, so that no one reads an earlier run's pass."""
-    try:
-        yield
-    except EXPECTED as error:
-        write_reports(SuiteVerdict((CaseVerdict("npuverify", "error", summary=(describe(error),)),)), reports)
-        raise
+def write_error_reports(reports: Mapping[str, Path], reason: str) -> None:
+    """A run that ends early still replaces its reports, so that no one reads an earlier run's pass."""
+    with suppress(OSError):  # which may be the very reason
+        write_reports(SuiteVerdict((CaseVerdict("npuverify", "error", summary=(reason,)),)), reports)

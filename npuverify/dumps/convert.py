@@ -1,15 +1,13 @@
 """An entry as the tensor that is expected of it. No value is ever changed on the way."""
 
-from itertools import accumulate
 from math import prod
-from operator import mul
 
 import numpy as np
 
 from npuverify.base.dtypes import INTEGERS, numpy_dtype
 from npuverify.base.errors import InputError
 from npuverify.base.source import Source
-from npuverify.base.tensor import Spec
+from npuverify.base.tensor import Spec, same_order
 from npuverify.dumps import npy, padding
 from npuverify.dumps.entry import BYTE, Entry, Found
 from npuverify.dumps.sources import Cast, Refused
@@ -76,8 +74,7 @@ def check_same_order(label: str, stored: tuple[int, ...], wanted: tuple[int, ...
     shapes = f"{label}: has shape {list(stored)}, but {list(wanted)} is expected"
     if prod(stored) != prod(wanted):
         raise InputError(f"{shapes}: {prod(stored):,} elements instead of {prod(wanted):,}")
-    ours, theirs = ({1, *accumulate(shape, mul)} for shape in (stored, wanted))
-    if prod(wanted) and not (ours <= theirs or theirs <= ours):
+    if not same_order(stored, wanted):
         permuted = sorted(n for n in stored if n > 1) == sorted(n for n in wanted if n > 1)
         cause = "the axes are permuted" if permuted else "that is no merge or split of adjacent axes"
         raise InputError(f"{shapes}: {cause}. Save it in the expected layout")

@@ -42,6 +42,8 @@ class Survey:
                 try:
                     entries = formats.read_entries(path)
                 except InputError as error:
+                    if form is formats.CANN or path.stem in SIDES:  # or a stale file beside it would stand in for it
+                        raise
                     self.unreadable.append(str(error))
                 else:
                     shown = ", ".join(f"{shown}:{entry.name}" for entry in entries[:8] if entry.contained) or shown

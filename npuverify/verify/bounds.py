@@ -11,6 +11,7 @@ from npuverify.base.dtypes import FLOATS, round_to, round_to_odd, ulp
 from npuverify.base.threads import slices, thread_map
 
 U32 = FLOATS["float32"].unit
+UNDERFLOW = 1e-30  # a floor for sums of products, whose factors may have been rounded as subnormals, or flushed
 SIGMAS = 4  # the factor of the probabilistic bound; docs/bound.md derives its false-alarm rate
 RMS_OF_RANDOM_SUM = 0.25  # correct sums reach 0.04 (signed) to 0.07 (same sign) of that bound, as an RMS
 BLOCK_ELEMENTS = 1 << 18  # temporaries stay in cache, yet threads seldom meet at the interpreter lock
@@ -18,7 +19,7 @@ BLOCK_ELEMENTS = 1 << 18  # temporaries stay in cache, yet threads seldom meet a
 
 @dataclass(frozen=True)
 class Expected:
-    """A right answer. With no `bound` it must be met exactly; where `bound` is infinite, nothing is defined."""
+    """A right answer. With no `bound` it must be met exactly."""
 
     value: np.ndarray
     bound: np.ndarray | None = None
@@ -77,12 +78,11 @@ def random_sum(terms: Any, root_sum_square: np.ndarray, result: np.ndarray, dtyp
 
 
 def looks_random(values: np.ndarray, axis: int) -> bool:
-    """Whether neighbours along `axis` are unrelated. Constants and ramps round the same way again and again."""
+    """Whether neighbours along `axis` are unrelated. Constants, ramps and a few levels round alike again and again."""
     lines = np.moveaxis(values, axis, -1)
-    picked = np.unravel_index(
-        np.arange(0, prod(lines.shape[:-1]), max(1, prod(lines.shape[:-1]) // 256)), lines.shape[:-1]
-    )
+    count = prod(lines.shape[:-1])
+    picked = np.unravel_index(np.arange(0, count, max(1, count // 256)), lines.shape[:-1])
     sample = np.nan_to_num(lines[picked].astype(np.float64), posinf=0, neginf=0)
-    return sample.shape[-1] > 1 and bool(
-        np.mean(np.diff(sample) ** 2) > np.mean(np.var(sample - sample[:, :1], axis=-1))
-    )
+    if sample.shape[-1] < 2 or len(set(sample.flat[:4096].tolist())) <= min(16, sample.size // 2):
+        return False
+    return bool(np.mean(np.diff(sample) ** 2) > np.mean(np.var(sample, axis=-1)))

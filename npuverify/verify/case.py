@@ -83,7 +83,12 @@ def _judge_dump(
     notes: list[str] = []
     regions = dict(dumped_regions(bundle, dump, notes))
     tensors = [judge("output", dump.outputs[name], target, tolerances[name]) for name, target in bundle.outputs.items()]
-    tensors += [judge("workspace", found, bundle.regions[name], Tolerance()) for name, found in regions.items()]
+    chosen = next(iter(tolerances.values()))
+    for name, found in regions.items():
+        tensors.append(judge("workspace", found, bundle.regions[name], Tolerance(saturate=chosen.saturate)))
+        # A kernel that needs a looser rule for its outputs needs it for the sums on the way there too.
+        if tensors[-1].verdict == "fail" and bundle.regions[name].bound and chosen.rule not in ("bound", "cann-dual"):
+            tensors[-1] = judge("workspace", found, bundle.regions[name], chosen)
     for name, found in dump.inputs.items():
         if found.data.size:
             tensors.append(

@@ -12,7 +12,7 @@ from npuverify.verify.rules import RULES, Chunk
 from npuverify.verify.target import Target
 from npuverify.verify.tolerance import Tolerance
 
-CHUNK = 1 << 17  # elements
+CHUNK = 1 << 18  # elements; smaller ones make the threads queue for the interpreter lock
 
 
 class Examined(NamedTuple):
@@ -23,7 +23,7 @@ class Examined(NamedTuple):
     limit: np.ndarray
     wrong: np.ndarray
     special: np.ndarray | None  # where a side is not finite, if anywhere
-    undefined: int
+    undefined: int  # elements that have an answer but no finite bound
 
 
 class Comparison:
@@ -31,6 +31,7 @@ class Comparison:
         self.actual, self.target, self.dtype = actual, target, target.spec.dtype
         self.integers = self.dtype not in FLOATS
         self.tolerance = Tolerance("exact") if self.integers else tolerance
+        self.bound = target.bound if self.tolerance.rule == "bound" else None
         self.third = third if self.tolerance.rule == "cann-dual" else None
         if self.tolerance.rule == "cann-dual" and third is None:
             raise InputError("rule cann-dual needs a third implementation's dump: pass --third, or set tolerance.third")
@@ -44,7 +45,7 @@ class Comparison:
 
     def examine(self, span: slice) -> Examined:
         raw, stored = self._masked(self.actual, span), self._masked(self.target.value, span)
-        bound, third = self._widened(self.target.bound, span), self._widened(self.third, span)
+        bound, third = self._widened(self.bound, span), self._widened(self.third, span)
         actual = raw.astype(self.working, copy=False)
         expected = self._as_the_rule_sees(self._nearer(stored.astype(self.working, copy=False), actual, span))
         chunk = Chunk(actual, expected, np.abs(actual - expected), bound, third)
@@ -104,14 +105,14 @@ class Comparison:
         return Examined(raw, chunk.actual, chunk.expected, finite, limit, wrong, special, int(undefined.sum()))
 
     def _right_though_nonfinite(self, chunk: Chunk) -> np.ndarray:
-        actual, expected, by_bound = chunk.actual, chunk.expected, self.tolerance.rule == "bound"
+        actual, expected = chunk.actual, chunk.expected
         right = self._same(actual, expected)
         if chunk.third is not None:
             right = (right & ~np.isfinite(expected)) | self._same(actual, chunk.third)
         if self.rule.overflow_is_right and not self.saturates and (infinite := np.isinf(actual)).any():
-            reach = np.nan_to_num(chunk.bound, posinf=0) if by_bound and chunk.bound is not None else 0
+            reach = np.nan_to_num(chunk.bound, posinf=0) if chunk.bound is not None else 0
             right |= infinite & (self._rounded(expected + np.copysign(reach, actual)) == actual)
-        if self.target.any_nonfinite and by_bound:
+        if self.target.any_nonfinite and chunk.bound is not None:
             right |= ~np.isfinite(actual) & ~np.isfinite(expected)
         return right
 

@@ -11,6 +11,7 @@ from npuverify.base.tensor import Spec
 from npuverify.bundle.model import Bundle
 from npuverify.device.plan import Plan
 from npuverify.dumps import Dump, Found
+from npuverify.dumps.names import is_cann_dump
 from npuverify.dumps.padding import allocations
 from npuverify.verify.target import Runs
 from npuverify.verify.verdict import TensorVerdict
@@ -67,7 +68,7 @@ def _user_pointer(plan: Plan, found: Found, notes: list[str]) -> int | None:
         if found.data.size in allocations(skip + plan.user_workspace):
             return skip
     sizes = f"{plan.user_workspace:,} (the user part) or {plan.workspace_bytes:,} (the whole allocation)"
-    if found.label != str(found.file):  # inside a CANN dump, where this payload may be a log instead
+    if is_cann_dump(found.file):  # where this payload may be a log instead
         notes.append(f"{found.label} was not compared: it has {found.data.size:,} bytes, not {sizes}")
         return None
     raise InputError(f"{found.label}: has {found.data.size:,} bytes. Accepted: {sizes}")

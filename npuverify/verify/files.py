@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations, product
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,8 @@ def judge_files(
     for found in (found for dump in dumps for found in dump.outputs.values()):
         for golden in _golden_files(bundle):
             check_distinct(found.file, golden)
+    for (first, second), name in product(combinations(dumps, 2), bundle.outputs):
+        check_distinct(second.outputs[name].file, first.outputs[name].file, "another repeat's")
     return judge_dumps(bundle, dumps, settings or {}, trusted=trusted)
 
 
@@ -65,14 +68,13 @@ def judge_pair(
             "rule bound needs a case, whose reference gives the bound. Use `npuverify compare`, or another --rule"
         )
     for other in filter(None, (expected, third)):
-        if actual.label == other.label or actual.label == str(actual.file):
+        if _entry_name(actual) == _entry_name(other):
             check_distinct(
                 actual.file, other.file, "the expected" if other is expected else "the third implementation's"
             )
         if actual.data.size != other.data.size:
-            raise InputError(
-                f"{actual.label} has {actual.data.size:,} elements, and {other.label} has {other.data.size:,}"
-            )
+            sizes = f"{actual.label} has {actual.data.size:,} elements, and {other.label} has {other.data.size:,}"
+            raise InputError(f"{sizes}. Check the dtypes; if a raw file is padded, give --shape")
         check_same_order(actual.label, actual.data.shape, other.data.shape)
     shape = max(expected.data.shape, actual.data.shape, key=len) or (1,)
     narrower = (
@@ -100,6 +102,10 @@ def check_distinct(dump: Path, other: Path, whose: str = "the golden") -> None:
         raise InputError(
             f"{dump}: is {whose} file itself ({other}), so comparing would prove nothing. Give the device's dump"
         )
+
+
+def _entry_name(found: Found) -> str:
+    return found.label.removeprefix(str(found.file))
 
 
 def _golden_files(bundle: Bundle) -> Iterator[Path]:

@@ -26,6 +26,7 @@ class Scan:
     worst: Element
     wrong_by_chunk: list[int]
     undefined: int
+    unsure: int  # right NaNs with every bit set
     off_from_zero: int  # how many elements an all-zero dump would get wrong, at least
 
 
@@ -60,6 +61,7 @@ def scan(comparison: Comparison) -> Scan:
         worst=max(parts, key=lambda part: part.rank).worst,
         wrong_by_chunk=[int(part.sums["wrong"]) for part in parts],
         undefined=int(sums["undefined"]),
+        unsure=int(sums["unsure"]),
         off_from_zero=int(sums["off zero"]),
     )
 
@@ -124,6 +126,7 @@ def _special_counts(seen: Examined, special: np.ndarray) -> dict[str, float]:
     masks = {
         "special": special,
         "special wrong": seen.wrong & special,
+        "unsure": np.isnan(seen.expected) & ~seen.wrong & (seen.raw.view(f"i{seen.raw.itemsize}") == -1),
         "nan": np.isnan(seen.actual),
         "inf": np.isinf(seen.actual),
         "expected_nan": np.isnan(seen.expected),

@@ -31,8 +31,11 @@ def judge_tensor(comparison: Comparison, *, warn: bool = True, has_bound: bool =
     if not target.spec.size:
         raise InputError(f"{target.name} has no elements, so nothing can be compared")
     found = scan(comparison)
-    if found.undefined == target.spec.size:
-        raise InputError(f"the bound of {target.name} is nowhere finite, so nothing can be compared")
+    if found.undefined and not found.failure:
+        raise InputError(
+            f"{target.name} cannot be judged: {found.undefined:,} of its elements have no finite bound, as when their "
+            "terms overflow. Accepted: smaller inputs, or another rule"
+        )
     rule = str(comparison.tolerance) + (
         ", estimated" if target.estimated and comparison.tolerance.rule == "bound" else ""
     )
@@ -52,8 +55,8 @@ def judge_tensor(comparison: Comparison, *, warn: bool = True, has_bound: bool =
 
 def _warnings(comparison: Comparison, found: Scan, has_bound: bool) -> Iterator[str]:
     target, tolerance = comparison.target, comparison.tolerance
-    if found.undefined:
-        yield f"{words.count(found.undefined, 'element')} with no finite bound could not be judged"
+    if found.unsure:
+        yield f"{words.count(found.unsure, 'NaN')} where NaN is expected may be 0xFF fill that was never written"
     zeros = Comparison(Zeros(comparison.actual), target, tolerance, comparison.third)
     if found.off_from_zero <= comparison.rule.forgives * target.spec.size and not scan(zeros).failure:
         yield f"an all-zero dump would pass under rule {tolerance.rule}, so a pass proves little"

@@ -1,6 +1,8 @@
 import json
 import os
 import pty
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -93,13 +95,16 @@ def test_diff():
     Path("padded.bin").write_bytes(expected.astype(np.float16).tobytes() + bytes(32))
     np.save("transposed.npy", expected.T)
     np.save("widened.npy", expected.astype(np.float16).astype(np.float32))
+    np.savez("box.npz", x=expected)
     np.save("empty.npy", expected[:0])
     np.save("empty2.npy", expected[:0])
-    assert cli("diff", "padded.bin", "golden.bin", "--dtype", "half").status == 0
+    assert cli("diff", "padded.bin", "golden.bin", "--dtype", "half", "--shape", "8,12").status == 0
     assert cli("diff", "padded.bin", "golden.npy", "--dtype", "half", "--rule", "exact").status == 0
     assert [cli("diff", "widened.npy", "golden.npy", *dtype).status for dtype in ([], ["--dtype", "fp16"])] == [1, 0]
     for refused in (
         ["padded.bin", "golden.bin"],
+        ["padded.bin", "golden.bin", "--dtype", "half"],
+        ["box.npz:x", f"{Path.cwd()}/box.npz:x"],
         ["transposed.npy", "golden.npy"],
         ["empty.npy", "empty2.npy"],
         ["widened.npy", "golden.npy", "--rule", "bound"],
@@ -118,6 +123,8 @@ def test_inspect_lists_and_exports():
     assert (np.load("npy/input.grad_output.npy") == original).all()
     assert json.loads(Path("report.json").read_text())["tensors"][0]["max"] == original.max()
     assert cli("inspect", "golden", "--export", "npy").status == 2
+    Path("npy/run.log").write_text("done")
+    assert "input.grad_output" in cli("inspect", "npy").text
     assert f"{original.min():.6g}" in cli("inspect", "golden/input/grad_output.bin", "--dtype", "bf16").text
 
 
@@ -148,3 +155,22 @@ def test_the_shipped_suites_are_sound():
 def test_nothing_outside_operators_names_one():
     for file in set(PACKAGE.rglob("*.py")) - set((PACKAGE / "operators").rglob("*.py")):
         assert not [name for name in BUILT_IN if name in file.read_text(encoding="utf-8").lower()], file
+
+
+def test_the_readmes_walk_through_runs():
+    block = (ROOT / "README.md").read_text(encoding="utf-8").split("## Use\n\n```sh\n")[1].split("```")[0]
+    commands = [shlex.split(line, comments=True)[1:] for line in block.splitlines()]
+    assert [cli(*command).status for command in commands] == [0] * 5
+
+
+def test_the_example_in_the_manual_loads():
+    Path("case.yaml").write_text(
+        (ROOT / "docs/cases.md").read_text(encoding="utf-8").split("```yaml")[1].split("```")[0]
+    )
+    assert len(nv.load_cases("case.yaml")) == 4
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md")):
+        for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8")):
+            assert (page.parent / link).exists(), (page, link)

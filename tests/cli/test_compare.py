@@ -202,3 +202,21 @@ def test_a_closed_pipe_loses_neither_status_nor_report(tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         process.stdout.close()
     assert (process.returncode, json.loads((tmp_path / "report.json").read_text())["verdict"]) == (1, "fail")
+
+
+def test_nothing_stands_in_for_what_was_not_compared(tmp_path):
+    bundle = launched("reflection_pad3d_grad", dtype="float16")
+    assert "another repeat's" in report("golden", "dump", "dump")["summary"][0]
+    np.savez("short.npz", **bundle.expected_arrays(), workspace=np.zeros(100, np.uint8))
+    assert report("golden", "short.npz")["verdict"] == "error"
+    (tmp_path / "dump/outputs.npz").write_bytes(Path("short.npz").read_bytes()[:500])
+    assert report("golden", "dump")["verdict"] == "error"
+
+
+@pytest.mark.parametrize(
+    "command", [["plan", "absent.yaml"], ["gen", "absent.yaml", "-o", "g"], ["compare", "absent", "d"]]
+)
+def test_an_earlier_report_does_not_outlive_an_error(command):
+    Path("report.json").write_text('{"verdict": "pass"}')
+    assert cli(*command, "--json", "report.json").status == 2
+    assert json.loads(Path("report.json").read_text())["verdict"] == "error"

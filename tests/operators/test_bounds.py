@@ -85,6 +85,13 @@ def test_a_serial_sum_passes(feature, weight, kernel):
     nv.assert_matches(bundle, one_term_at_a_time(bundle))
 
 
+def test_weights_of_few_levels_do_not_count_as_random():
+    case = {"op": "subm_sparse_conv3d", "shape": WIDE | {"out_channels": 64, "kernel": [1, 1, 1]}}
+    inputs = {"feature": np.full((200, 1024), 0.1), "weight": nv.Stream(0, "w").integers(1024 * 64, 0, 2).astype(float)}
+    bundle = nv.generate(case, inputs=inputs)
+    nv.assert_matches(bundle, one_term_at_a_time(bundle))
+
+
 def test_one_dropped_product_among_27648_fails():
     bundle = nv.generate({"op": "subm_sparse_conv3d", "shape": WIDE | {"out_channels": 16}})
     arrays, out = bundle.input_arrays(), bundle.expected_arrays()["feature_out"]

@@ -142,3 +142,12 @@ def test_an_error_level_hazard_is_refused_by_name_but_has_a_right_golden():
     assert np.isfinite(bundle.expected_arrays()["out"]).all()
     with pytest.raises(HazardError, match=r"host-kernel-mismatch: the halo length.*width = 65"):
         nv.emulate(bundle)
+
+
+@pytest.mark.parametrize(
+    ("op", "name"),
+    [("msda", "attention_weights"), ("msda_grad", "attention_weights"), ("subm_sparse_conv3d", "feature")],
+)
+def test_subnormal_terms_raise_no_false_alarm(op, name):
+    bundle = golden(op, inputs={name: {"dist": "normal", "std": 1e-41}})
+    nv.assert_matches(bundle, nv.emulate(bundle))

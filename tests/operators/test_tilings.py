@@ -49,7 +49,6 @@ def errors(case):
     [
         (conv(width=64), conv(width=65), "host-kernel-mismatch"),
         (conv(10240, 209715), conv(10240, 209716), "integer-width"),
-        (conv(4, 1), conv(4, 0), None),
         (scatter([1], [16320]), scatter([1], [16321]), "zero-tile"),
         (scatter([48112], [25]), scatter([48112], [24]), "out-of-bounds"),
         (scatter([4194304, 1024], [1]), scatter([4194305, 1024], [1]), "integer-width"),
@@ -68,6 +67,7 @@ def errors(case):
         (msda("msda_grad", heads=11, embed_dims=32), msda("msda_grad", heads=12, embed_dims=32), "ub-overflow"),
         (msda(embed_dims=8), msda(embed_dims=8, points=65), "over-limit"),
         (msda(points=8), msda(points=8, embed_dims=264), "out-of-bounds"),
+        (msda("msda_grad", points=1), msda("msda_grad", points=1, embed_dims=500), "out-of-bounds"),
         (msda(points=8), msda(points=8, embed_dims=504), "ub-overflow"),
         (msda(points=8, heads=4, queries=2), msda(points=8, heads=4, queries=2, embed_dims=416), "zero-tile"),
         (msda(points=9, real_levels=2, queries=2), msda(points=9, real_levels=2, queries=3), "host-kernel-mismatch"),
@@ -76,13 +76,14 @@ def errors(case):
 )
 def test_a_hazard_starts_exactly_where_the_kernel_breaks(safe, broken, id):
     assert errors(safe) == []
-    assert id is None or id in [hazard.id for hazard in errors(broken)]
+    assert id in [hazard.id for hazard in errors(broken)]
 
 
 @pytest.mark.parametrize(
     ("case", "excess"),
     [
         (conv(seq_len=2049), 256),
+        (scatter([100, 16], [432]), 28),
         (pad(81, 81), 3900),
         (pad(305, 17), 1024),
         (pad(721, 33, dtype="float16"), 512),

@@ -107,3 +107,32 @@ def test_float16_overflow_is_inf_unless_the_launch_saturates():
         nv.compare(bundle, out, saturate=mode).passed for out in (overflowed, saturated) for mode in (False, True)
     ]
     assert verdicts == [True, False, False, True]
+
+
+def test_an_element_with_no_finite_bound_never_passes_unjudged():
+    inputs = {"x": [3e38, -3e38, 0, 0], "weight": [1.0, 1], "bias": [0.0]}
+    bundle = nv.generate(
+        {"op": "causal_conv1d", "shape": {"batch": 1, "dim": 1, "seq_len": 4, "width": 2}}, inputs=inputs
+    )
+    out = bundle.expected_arrays()["out"]
+    out[0, 0, 1] = 12345
+    with pytest.raises(nv.InputError, match="1 of its elements have no finite bound"):
+        nv.compare(bundle, out)
+    assert nv.compare(bundle, out, rule="exact").verdict == "fail"
+
+
+def test_a_fill_that_stands_where_nan_is_expected_is_called_out():
+    bundle = golden("causal_conv1d", inputs={"x": {"dist": "constant", "value": NAN}})
+    unwritten = np.full(bundle.outputs["out"].spec.size, -1, np.int32).view(np.float32)
+    assert "never written" in nv.compare(bundle, unwritten).tensors[0].warnings[0]
+    assert nv.compare(bundle, nv.emulate(bundle)).tensors[0].warnings == ()
+
+
+def test_a_looser_rule_covers_the_workspace_too():
+    bundle = golden("subm_sparse_conv3d")
+    emulation = nv.emulate(bundle)
+    emulation.regions["R1"][...] = emulation.regions["R1"].astype(np.float16)
+    assert [nv.compare(bundle, emulation, **rule).verdict for rule in ({}, {"rtol": 1e-2, "atol": 1e-2})] == [
+        "fail",
+        "pass",
+    ]

@@ -13,7 +13,7 @@ from numba import njit
 
 from npuverify.base.threads import thread_map
 from npuverify.operators.msda.problem import MsdaProblem
-from npuverify.verify.bounds import U32, Expected
+from npuverify.verify.bounds import U32, UNDERFLOW, Expected
 
 Head = tuple[int, slice, int]  # picks one head of one batch entry from any tensor
 Level = tuple[np.ndarray, int, int, np.ndarray, np.ndarray]
@@ -61,6 +61,12 @@ def hat_doubt(x: Axis, y: Axis, across: float, down: float) -> float:
     return x.slack * (down + y.slack) + y.slack * across
 
 
+@inlined
+def size_if_finite(number: Any) -> Any:
+    """For a pixel that only the other cell reads. With NaN or Inf in it, float32's own choice of cell decides."""
+    return abs(number) if isfinite(number) else np.float32(0)
+
+
 def sum_doubt(terms: Any) -> Any:
     """Relative to the absolute sum: a running sum averages half of it, and forming a term takes a few roundings."""
     return (terms / 2 + 8) * U32
@@ -87,7 +93,7 @@ def attend(
                             bound[query, channel] += unsure * abs(pixel)
                     elif isfinite(weight):
                         for channel in range(value.shape[1]):
-                            bound[query, channel] += unsure * abs(value[key, channel])
+                            bound[query, channel] += unsure * size_if_finite(value[key, channel])
 
 
 def reference(op: MsdaProblem, value: Any, sampling_locations: Any, attention_weights: Any) -> Expected:
@@ -95,7 +101,7 @@ def reference(op: MsdaProblem, value: Any, sampling_locations: Any, attention_we
     output, bound = (np.empty(op.per_query().spec(op.dtype).shape, np.float32) for _ in range(2))
 
     def one_head(where: Head) -> None:
-        total, unsure = np.zeros(output[where].shape), np.zeros(output[where].shape, np.float32)
+        total, unsure = np.zeros(output[where].shape), np.full(output[where].shape, UNDERFLOW, np.float32)
         for _, _, level in each_level(op, value[where], sampling_locations[where], attention_weights[where]):
             attend(*level, sum_doubt(4 * op.samples), total, unsure)
         output[where], bound[where] = total, unsure

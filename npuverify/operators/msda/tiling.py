@@ -131,6 +131,7 @@ def _plan(op: MsdaProblem, device: Device, backward: bool) -> Plan:
     step = layout.innerLoops
     broadcast_rows = 3 * step + align(step, 8) if backward else align(4 * step, 8)
     broadcast = (broadcast_rows - 1) * 4 * layout.alignedEmbedDims + 32
+    before_broadcast = sum(buffer.copies * buffer.pitch for buffer in buffers[:-1])
     tile_tasks = min(layout.compTaskNum, ceil_div(op.batch * op.queries, device.cores))
     stored = op.stored_levels * op.points
     facts: list[Fact] = [
@@ -148,6 +149,7 @@ def _plan(op: MsdaProblem, device: Device, backward: bool) -> Plan:
         Access("the load of spatial_shapes", "its data", align(8 * levels, 32), 8 * levels, harmless=True),
         Access("the load of level_start_index", "its data", align(4 * levels, 32), 4 * levels, harmless=True),
         Access("the weight broadcast", "the last UB buffer", broadcast, corners, harmless=True),
+        Access("the weight broadcast", "the UB", before_broadcast + broadcast, device.physical_ub_bytes),
     ]
     return Plan(
         stages=[],

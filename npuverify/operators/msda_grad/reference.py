@@ -25,9 +25,10 @@ from npuverify.operators.msda.reference import (
     hat_doubt,
     in_cell,
     inlined,
+    size_if_finite,
     sum_doubt,
 )
-from npuverify.verify.bounds import Expected
+from npuverify.verify.bounds import UNDERFLOW, Expected
 
 VALUE, BOUND, OTHER = range(3)  # along the first axis of a result: itself, its bound, and it in the other cell
 
@@ -67,7 +68,7 @@ def value_gradient(
                             absolute[key, channel] += np.float32(abs(share)) * abs(upstream)
                     elif isfinite(weight):
                         for channel in range(grad_output.shape[1]):
-                            unsure[key, channel] += share_off * abs(grad_output[query, channel])
+                            unsure[key, channel] += share_off * size_if_finite(grad_output[query, channel])
 
 
 # Reassociation only lets the float64 dot product use vector lanes. NaN and Inf keep their meaning.
@@ -99,7 +100,8 @@ def sample_gradients(
         for point in range(locations.shape[1]):
             x, y = axis(locations[query, point, 0], width), axis(locations[query, point, 1], height)
             weight = np.float64(weights[query, point])
-            grad_x = grad_y = grad_weight = bound_x = bound_y = bound_weight = other_x = other_y = 0.0
+            grad_x = grad_y = grad_weight = other_x = other_y = 0.0
+            bound_x = bound_y = bound_weight = UNDERFLOW
             for row in range(y.first, y.stop):
                 for column in range(x.first, x.stop):
                     across, down = hat(x, column), hat(y, row)
@@ -108,7 +110,7 @@ def sample_gradients(
                         grad_x += hat_slope(x.cell, column) * down * weight * d
                         grad_y += hat_slope(y.cell, row) * across * weight * d
                         grad_weight += across * down * d
-                    elif not isfinite(weight):
+                    elif not isfinite(weight * d):
                         continue
                     other_x += hat_slope(x.other_cell, column) * down * weight * d
                     other_y += hat_slope(y.other_cell, row) * across * weight * d
@@ -145,7 +147,9 @@ def reference(
         for level, keys, data in each_level(op, *(tensor[where] for tensor in inputs.values())):
             value_gradient(*data[1:], upstream, total[keys], unsure[keys], absolute[keys], terms[keys])
             sample_gradients(*data, upstream, sum_doubt(op.embed_dims), locations[:, :, level], weights[:, :, level])
-        for name, found in zip(inputs, ((total, unsure + sum_doubt(terms)[:, None] * absolute), locations, weights)):
+        for name, found in zip(
+            inputs, ((total, unsure + sum_doubt(terms)[:, None] * absolute + UNDERFLOW), locations, weights)
+        ):
             results[name][VALUE][where], results[name][BOUND][where] = found[VALUE], found[BOUND]
 
         ties = np.flatnonzero(locations[OTHER] != locations[VALUE])

@@ -17,7 +17,7 @@ class ScatterAddGrad(Operator):
 
     grad_out = Ints([100, 17], "its shape", least=0, any_length=True)
     index = Ints([1003], "its shape: the leading axes of grad_out, with any extent at dim", least=0, any_length=True)
-    dim = Int(0, "counted on index", least=-8)
+    dim = Int(0, "counted on index", least=-(2**31))
 
     def inputs(self) -> dict[str, Tensor]:
         rank = len(self.index)

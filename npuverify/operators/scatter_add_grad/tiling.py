@@ -90,7 +90,7 @@ def _heads(op: ScatterAddGrad, device: Device, ub: int, part: int) -> Plan:
         buffers=[Buffer("grad_out", 4 * task * op.choices), Buffer("index", 4 * chunk), Buffer("result", 4 * chunk)],
         facts=[
             Width("the repeat count of a Gather", ceil_div(pitch if whole else chunk, 64), "uint8"),
-            _over_read("grad_out", (values["headLastTaskSmall"] or values["headLastTaskBig"]) * op.choices),
+            _over_read("grad_out", values["headLastTaskBig" if big == block_dim else "headLastTaskSmall"] * op.choices),
             _over_read("index", 0 if whole else op.picks),
         ],
         branches=["whole heads" if whole else "index in chunks"],
@@ -106,13 +106,17 @@ def _rows(op: ScatterAddGrad, device: Device, ub: int) -> Plan:
     task = min(share, device.tile("taskEachLine", max(0, fit)))
     chunk = pitch if narrow else min((ub - 4 * task) // max(1, slots) // 32 * 8, pitch)
     index_size, rows_size = (align(task, 8), pitch * task) if narrow else (task, chunk * slots)
-    write = Write("grad_in", shape=(lines, op.tail))
-    facts: list[Fact] = [_over_read("grad_out", op.tail), _over_read("index", share - 1), TileSize("dbTimes", slots)]
+    split, write = even(lines, block_dim, task), Write("grad_in", shape=(lines, op.tail))
+    facts: list[Fact] = [
+        _over_read("grad_out", op.tail),
+        _over_read("index", split[-1][0].last if split else 0),
+        TileSize("dbTimes", slots),
+    ]
     if narrow:
         facts.append(Width("the offset of the last row within a head", max(0, op.choices - 1) * op.tail, "uint32"))
     return Plan(
         tiling_key=2,
-        stages=[Stage("copy", even(lines, block_dim, task), () if narrow else tiles(op.tail, chunk), [write], "line")],
+        stages=[Stage("copy", split, () if narrow else tiles(op.tail, chunk), [write], "line")],
         struct=_struct(
             op,
             tilingMode=int(narrow),

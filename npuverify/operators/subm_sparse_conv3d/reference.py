@@ -9,7 +9,15 @@ import numpy as np
 
 from npuverify.base.dtypes import FLOATS
 from npuverify.operators.subm_sparse_conv3d.grid import neighbour_table
-from npuverify.verify.bounds import RMS_OF_RANDOM_SUM, Expected, blockwise, looks_random, random_sum, worst_case_sum
+from npuverify.verify.bounds import (
+    RMS_OF_RANDOM_SUM,
+    UNDERFLOW,
+    Expected,
+    blockwise,
+    looks_random,
+    random_sum,
+    worst_case_sum,
+)
 
 if TYPE_CHECKING:
     from npuverify.operators.subm_sparse_conv3d import SubmSparseConv3d
@@ -63,7 +71,7 @@ class Convolution:
                 return random_sum(terms, spread, result, dtype)
             return worst_case_sum(terms * np.sqrt(terms), spread, dtype)
 
-        bound = of_sum(taps * self.weight.shape[1], "float32")
+        bound = of_sum(taps * self.weight.shape[1], "float32") + UNDERFLOW
         if self.dtype != "float32":  # each tap's product is rounded to the feature dtype, and added in it
             bound += of_sum(taps, self.dtype) + FLOATS[self.dtype].smallest_normal
         return Expected(value, bound)
