@@ -64,7 +64,7 @@ def emulate(bundle: Bundle, *, order: int | None = None, fault: Fault | str | No
     with bundle.case.blamed():
         injector = Injector(Fault.parse(fault) if isinstance(fault, str) else fault, plan)
         injector.prepare(outputs)
-    emulation = _run(bundle, plan, outputs, order, injector)
+    emulation = _run(bundle, plan, outputs, order, injector, injector.running)
     if not injector.fired:
         raise FaultMissed(
             f"case {bundle.name}: fault {injector.fault} meets nothing to spoil. `npuverify plan` shows cores and tiles"

@@ -125,8 +125,15 @@ class Injector:
         self._regions = {region.name for region in self.plan.regions}
         self._clears = {(s.name, w.tensor) for s in busy for w in s.writes if w.kind == "clear"}
 
+    @property
+    def running(self) -> set[int]:
+        """The cores that are launched."""
+        return set(range(self.plan.cores)) - ({self._core} if self.fault.kind == "skipped_core" else set())
+
     def prepare(self, outputs: dict[str, np.ndarray]) -> None:
-        """Leave old contents in the outputs that the fault stops from being cleared."""
+        """What happens before any store: a core is left out, or old contents stay in an output."""
+        skipped = set(range(self.plan.cores)) - self.running
+        self.fired = any(stage.count(core) for stage in self.plan.stages for core in skipped)
         for name, output in outputs.items():
             by_host = name in self.plan.zeroed
             if self.fault.kind == "uncleared_output" and self.plan.accumulates(name):
@@ -148,8 +155,6 @@ class Injector:
         tile = store.tile
         if self._core not in (None, tile.core):
             return False
-        if self.fault.kind == "skipped_core":
-            return True
         if self.fault.kind == "uncleared_output":
             return (tile.stage, store.tensor) in self._clears and self.plan.accumulates(store.tensor)
         # A tile that goes on to write an output is spoilt there, once, and not in the workspace on the way.

@@ -42,7 +42,8 @@ class Survey:
                 try:
                     entries = formats.read_entries(path)
                 except InputError as error:
-                    if form is formats.CANN or path.stem in SIDES:  # or a stale file beside it would stand in for it
+                    stamped = form is formats.CANN and len(path.suffix) > 10  # unlike lib.so.1.2.3
+                    if stamped or path.stem in SIDES:  # a stale file beside it must not stand in for it
                         raise
                     self.unreadable.append(str(error))
                 else:

@@ -74,3 +74,9 @@ def test_blame_survives_another_core_order(name, kind, order):
     bundle = bundle_of(name)
     verdict = nv.compare(bundle, nv.emulate(bundle, fault=f"{kind}:core=1", order=order).outputs)
     assert verdict.suspects[0].core == 1, verdict.summary
+
+
+@pytest.mark.parametrize("kind", sorted(KINDS.keys() - {"missing_atomic", "uncleared_output"}))
+def test_faults_where_the_cube_cooperates(kind):
+    bundle = golden("msda", {"heads": 8, "points": 8})
+    assert nv.compare(bundle, nv.emulate(bundle, fault=f"{kind}:core={CORE}")).suspects[0].core == CORE
