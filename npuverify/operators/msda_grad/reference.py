@@ -137,26 +137,21 @@ def reference(
 
     def one_head(where: Head) -> tuple[np.ndarray, np.ndarray]:
         upstream, shape = grad_output[where].copy(), value[where].shape
-        total, (unsure, absolute), terms = (
-            np.zeros(shape),
-            np.zeros((2, *shape), np.float32),
-            np.zeros(shape[0], np.float32),
-        )
+        total, terms = np.zeros(shape), np.zeros(shape[0], np.float32)
+        unsure, absolute = np.full(shape, UNDERFLOW, np.float32), np.zeros(shape, np.float32)
         locations = np.zeros((3, *sampling_locations[where].shape), np.float32)
         weights = np.zeros((2, *attention_weights[where].shape), np.float32)
         for level, keys, data in each_level(op, *(tensor[where] for tensor in inputs.values())):
             value_gradient(*data[1:], upstream, total[keys], unsure[keys], absolute[keys], terms[keys])
             sample_gradients(*data, upstream, sum_doubt(op.embed_dims), locations[:, :, level], weights[:, :, level])
-        for name, found in zip(
-            inputs, ((total, unsure + sum_doubt(terms)[:, None] * absolute + UNDERFLOW), locations, weights)
-        ):
-            results[name][VALUE][where], results[name][BOUND][where] = found[VALUE], found[BOUND]
+        unsure += sum_doubt(terms)[:, None] * absolute
+        for name, parts in zip(inputs, ((total, unsure), tuple(locations), tuple(weights))):
+            results[name][VALUE][where], results[name][BOUND][where] = parts[VALUE], parts[BOUND]
 
         ties = np.flatnonzero(locations[OTHER] != locations[VALUE])
         query, *sample = np.unravel_index(ties, locations[VALUE].shape)
-        return np.ravel_multi_index((where[0], query, where[2], *sample), sampling_locations.shape), locations[
-            OTHER
-        ].flat[ties]
+        positions = np.ravel_multi_index((where[0], query, where[2], *sample), sampling_locations.shape)
+        return positions, locations[OTHER].flat[ties]
 
     flat, others = map(np.concatenate, zip(*thread_map(one_head, each_head(op), "computing the reference")))
     expected = {

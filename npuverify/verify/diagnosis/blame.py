@@ -84,6 +84,7 @@ def _spill(evidence: Evidence, plan: Plan, owners: Owners) -> Blame | None:
     stored, full = before.extent[-1] * trailing, (stage.inner or stage.split[0])[-1].size * trailing
     fits = (lengths == -stored % block) | (lengths == -write.shape[-1] % block)
     fits |= (lengths == full - stored) & bool(stage.inner)
+    fits &= lengths < tile_sizes(owners).min()  # a tile that is wrong all through is its owner's doing
     if not (fits & (before.core != victims) & (before.core >= 0)).all():
         return None
     found, spoilt = ranked(plan, _placed(before, fits), shares(plan, stage), ""), sorted(set(victims.tolist()))
