@@ -75,11 +75,8 @@ def _answers(operator: Operator, inputs: Inputs, specs: Mapping[str, Spec]) -> d
 
 
 def by_output(returned: Any, specs: Mapping[str, Spec]) -> dict[str, Any]:
-    results = (
-        dict(returned)
-        if isinstance(returned, Mapping)
-        else dict(zip(specs, returned if isinstance(returned, tuple) else [returned]))
-    )
+    ordered = returned if isinstance(returned, tuple) else (returned,)
+    results = dict(returned if isinstance(returned, Mapping) else zip(specs, ordered))
     if results.keys() != specs.keys():
         raise InputError(f"reference() returned {', '.join(results)}. Accepted: a dict with {', '.join(specs)}")
     for name, result in results.items():

@@ -15,11 +15,8 @@ from npuverify.bundle.model import GOLDEN, MANIFEST, Bundle
 
 def is_bundle(path: Path) -> bool:
     """Whole or not."""
-    return (
-        (path / GOLDEN).exists()
-        or (path / MANIFEST).exists()
-        or all((path / part).is_dir() for part in ("input", "output"))
-    )
+    marked = (path / GOLDEN).exists() or (path / MANIFEST).exists()
+    return marked or ((path / "input").is_dir() and (path / "output").is_dir())
 
 
 def find_bundles(golden: Path) -> list[Path]:

@@ -22,14 +22,12 @@ from npuverify.verify.target import Target
 def expected_regions(case: Case, plan: Plan, inputs: Inputs, outputs: Mapping[str, Target]) -> dict[str, Target]:
     """Nothing is defined for a plan that cannot run as it stands: its fix may lay the workspace out differently."""
     operator = case.operator
-    if not any(region.nbytes for region in plan.regions) or any(
-        h.severity == "error" for h in find_hazards(plan, outputs)
-    ):
+    broken = any(hazard.severity == "error" for hazard in find_hazards(plan, outputs))
+    if broken or not any(region.nbytes for region in plan.regions):
         return {}
     if operator.defines("workspace"):
-        written = operator.workspace(
-            plan, {**inputs, **{name: target.value.load() for name, target in outputs.items()}}
-        )
+        expected = {name: target.value.load() for name, target in outputs.items()}
+        written = operator.workspace(plan, {**inputs, **expected})
     else:
         written = _emulated(case, plan, inputs) if operator.defines("step") else {}
     return {region.name: _joined(region, written[region.name]) for region in plan.regions if written.get(region.name)}
@@ -43,10 +41,9 @@ def _joined(region: Region, pieces: Sequence[Written]) -> Target:
         for part in (piece.expected for piece in pieces)
     ]
     value = np.concatenate([part.value.reshape(-1) for part in parts])
-    bound = np.concatenate([np.reshape(part.bound, -1) for part in parts]) if bounded else None  # type: ignore[arg-type]
-    whole = Target.of(
-        region.name, Spec(region.dtype, value.shape), Expected(value, bound, estimated=parts[0].estimated)
-    )
+    bounds = [part.bound.reshape(-1) for part in parts if part.bound is not None]
+    joined = Expected(value, np.concatenate(bounds) if bounded else None, estimated=parts[0].estimated)
+    whole = Target.of(region.name, Spec(region.dtype, value.shape), joined)
     runs = np.array([(piece.offset, piece.expected.value.size, piece.core) for piece in pieces], np.int64)
     return replace(whole, runs=runs, mask=_mask(pieces, f"u{itemsize(region.dtype)}"))
 

@@ -44,18 +44,14 @@ def with_number(shape: Any, path: Path, number: int) -> Any:
 
 def _onset(case: Case, hazard: Hazard) -> str:
     """Bisects one number of the shape at a time, for the first that clears the hazard when it is made smaller."""
-    search = (
-        stated_hazards if hazard in stated_hazards(case.plan()) else lambda plan: find_hazards(plan, case.output_specs)
-    )
+    stated = hazard in stated_hazards(case.plan())  # then the costlier walk over the loops can be left out
 
     def present(path: Path, number: int) -> bool:
         with suppress(InputError):
             smaller = replace(case, shape=with_number(case.shape, path, number))
-            if smaller.input_specs:
-                return any(
-                    (h.id, h.where, h.severity) == (hazard.id, hazard.where, hazard.severity)
-                    for h in search(smaller.plan())
-                )
+            if smaller.input_specs:  # which refuses a shape that does not hang together
+                found = stated_hazards(smaller.plan()) if stated else find_hazards(smaller.plan(), case.output_specs)
+                return any(replace(other, message=hazard.message) == hazard for other in found)
         return True
 
     for path, high in sorted(numbers_in(dict(case.shape)), key=lambda found: -found[1])[:MOST_TRIED]:

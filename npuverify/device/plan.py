@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from npuverify.base.errors import InputError, choices
 from npuverify.base.tensor import Spec
@@ -96,7 +96,7 @@ class Plan:
     tiling_key: int = 0
     block_dim: int = -1  # by default the cores of the split
     workspace_bytes: int = -1  # with the system part; by default what the regions need
-    derived: Mapping[str, object] = field(default_factory=dict)  # what the kernel works out for itself
+    derived: Mapping[str, Any] = field(default_factory=dict)  # what the kernel works out for itself
     zeroed: Sequence[str] = ()  # outputs that the host clears before the launch
     swaps: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # axes that the host swaps around the launch
     facts: Sequence[Fact] = ()

@@ -87,9 +87,7 @@ class Bound(Rule):
         used = np.fmin(chunk.error / np.maximum(chunk.bound, FLOATS["float32"].smallest_normal), 1)
         used[used == 1] = 0  # already wrong on their own, and they must not drag their neighbours along
         noisy = np.sqrt(np.add.reduceat(used**2, starts) / lengths) > self._rms_limit(lengths)
-        return (
-            np.where(noisy.repeat(lengths), chunk.bound * self.target.rms, chunk.bound) if noisy.any() else chunk.bound
-        )
+        return np.where(noisy.repeat(lengths), chunk.bound * self.target.rms, chunk.bound)
 
     def failure(self, totals: Totals) -> str:
         rms = sqrt(totals.sums["used squares"] / max(1, totals.finite))

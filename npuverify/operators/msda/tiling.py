@@ -39,7 +39,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, plan: Plan) -> "Layout":
-        return cls(*(int(str(plan.derived[name])) for name in cls._fields))
+        return cls(*(plan.derived[name] for name in cls._fields))
 
     @property
     def first_cube_step(self) -> int:
@@ -50,10 +50,8 @@ def forward_plan(op: MsdaProblem, device: Device) -> Plan:
     plan = _plan(op, device, backward=False)
     layout, cores, tasks = Layout.of(plan), device.cores, op.batch * op.queries
     rounds, rest = divmod(tasks, cores * layout.compTaskNum)
-    full, tail = (
-        round_robin(tasks - rest, cores, layout.compTaskNum),
-        even(rest, cores, layout.compTaskNum, tasks - rest),
-    )
+    full = round_robin(tasks - rest, cores, layout.compTaskNum)
+    tail = even(rest, cores, layout.compTaskNum, start=tasks - rest)
     write = Write("output", shape=(tasks, op.heads * op.embed_dims))
 
     zeroes = plan.tiling_key == COOPERATIVE_KEY

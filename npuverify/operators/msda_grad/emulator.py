@@ -26,10 +26,8 @@ def step(op: MsdaProblem, core: Core, tile: Tile) -> None:
     grad_y = lx * height * attention * (d3 - d1) + hx * height * attention * (d2 - d0)
     grad_weight, grad_x, grad_y = np.where(samples.accepted, [grad_weight, grad_x, grad_y], np.float32(0))
 
-    shape, used = (
-        (op.batch * op.queries, op.heads, op.stored_levels * op.points),
-        (tasks, slice(None), slice(op.samples)),
-    )
+    shape = op.batch * op.queries, op.heads, op.stored_levels * op.points
+    used = tasks, slice(None), slice(op.samples)
     core.gm("grad_sampling_locations", *shape, 2)[used] = core.put("location gradient", np.stack([grad_x, grad_y], -1))
     core.gm("grad_attention_weights", *shape)[used] = core.put("weight gradient", grad_weight)
 

@@ -25,8 +25,8 @@ FIRST_KEY = {"float32": 100, "float16": 200, "bfloat16": 300}
 
 
 def plan(op: ReflectionPad3dGrad, device: Device) -> Plan:
-    (d, h, w), (padded_depth, depth) = op.padded, op.unit_depths
-    (front, back), (top, bottom), (left, right) = op.pads
+    (_, h, w), (padded_depth, depth) = op.padded, op.unit_depths
+    (front, back), (top, _), (left, _) = op.pads
     full = op.dtype == "float32"
     usable = (device.ub_bytes - RESERVED_UB - HOST_OBJECT_BYTES) % 2**32
     room = device.tile("ubFactorElement", usable // 5 // 256 * 64 if full else usable // 8 // 256 * 128)
@@ -35,15 +35,7 @@ def plan(op: ReflectionPad3dGrad, device: Device) -> Plan:
             f"ub_bytes is {device.ub_bytes}: the tiler finds no room for one buffer. Accepted: 18592 or more"
         )
     longest = max(a16(h), a16(w))
-    path = (
-        SMALL
-        if a16(h) * a16(w) <= room
-        else FLAT
-        if min(h, w) <= 32
-        else MID
-        if full and STRIP * longest <= room
-        else BIG
-    )
+    path = _path(h, w, room, full)
 
     units = prod(op.input[:2]) * (1 if front or back else op.input[2])
     cores, outputs = min(units, device.cores), prod(op.input)
@@ -57,6 +49,15 @@ def plan(op: ReflectionPad3dGrad, device: Device) -> Plan:
     slice_bytes = 128 * longest if full else 4 * a16(h) * a16(w)
     regions = [Region("edges" if full else "plane", "float32", slice_bytes * cores, "fold")]
     element = 4 if full else 2
+    facts = [
+        Width("the length of the output clear", outputs, "uint32"),
+        Width("the size of the user workspace", slice_bytes * cores, "uint32"),
+        *_pad_facts(op, plane),
+        *_tile_facts(plane, w, room),
+    ]
+    if path == MID:
+        end = 4 * (a16(h) - h + STRIP) * w
+        facts.append(Access("the load of the bottom corners", "the core's workspace", end, 64 * longest, harmless=True))
     return Plan(
         tiling_key=FIRST_KEY[op.dtype] + path,
         stages=[
@@ -65,16 +66,7 @@ def plan(op: ReflectionPad3dGrad, device: Device) -> Plan:
         ],
         workspace_bytes=device.system_workspace + slice_bytes * cores % 2**32,
         regions=regions if path == MID or not full else [],
-        struct=Struct(
-            fields("uint32", batch=op.input[0], channel=op.input[1], depth=d, height=h, width=w)
-            + fields("uint32", alignDepth=0, alignHeight=a16(h), alignWidth=a16(w))
-            + fields("uint32", outDepth=op.input[2], outHeight=op.input[3], outWidth=op.input[4])
-            + fields("uint32", alignOutDepth=0, alignOutHeight=0, alignOutWidth=0)
-            + fields("int32", dPad1=front, dPad2=back, hPad1=top, hPad2=bottom, wPad1=left, wPad2=right)
-            + fields("uint32", blockNum=cores, ubFactorElement=room)
-            + fields("uint32", ncPerCore=max(1, units // device.cores), tailNC=units % max(1, cores))
-            + fields("uint64", tilingKey=FIRST_KEY[op.dtype] + path)
-        ),
+        struct=_struct(op, units, device.cores, room, FIRST_KEY[op.dtype] + path),
         derived={
             "curDepth": padded_depth,
             "curOutDepth": depth,
@@ -89,22 +81,7 @@ def plan(op: ReflectionPad3dGrad, device: Device) -> Plan:
             *[Buffer("float32", 4 * room)] * (not full),
             Buffer("transpose", 4 * room),
         ],
-        facts=[
-            Width("the length of the output clear", outputs, "uint32"),
-            Width("the size of the user workspace", slice_bytes * cores, "uint32"),
-            *_pad_facts(op, plane),
-            *_tile_facts(plane, w, room),
-            *[
-                Access(
-                    "the load of the bottom corners",
-                    "the core's workspace",
-                    4 * (a16(h) - h + STRIP) * w,
-                    64 * longest,
-                    True,
-                )
-            ]
-            * (path == MID),
-        ],
+        facts=facts,
         branches=[
             "depth mirrors" if front or back else "planes as units",
             *[f"{op.dtype} flat, {'tall' if len(plane) > 1 else 'wide'}"] * (path == FLAT),
@@ -121,6 +98,28 @@ def mirrors(op: ReflectionPad3dGrad, plane: int) -> list[int]:
     (front, back), depth = op.pads[0], op.input[2]
     from_back = front + 2 * (depth - 1) - plane
     return [front - plane] * (1 <= plane <= front) + [from_back] * (depth - 1 - back <= plane <= depth - 2)
+
+
+def _struct(op: ReflectionPad3dGrad, units: int, cores: int, room: int, key: int) -> Struct:
+    (d, h, w), ((front, back), (top, bottom), (left, right)) = op.padded, op.pads
+    share, extra = divmod(units, cores) if units > cores else (1, 0)
+    return Struct(
+        fields("uint32", batch=op.input[0], channel=op.input[1], depth=d, height=h, width=w)
+        + fields("uint32", alignDepth=0, alignHeight=a16(h), alignWidth=a16(w))
+        + fields("uint32", outDepth=op.input[2], outHeight=op.input[3], outWidth=op.input[4])
+        + fields("uint32", alignOutDepth=0, alignOutHeight=0, alignOutWidth=0)
+        + fields("int32", dPad1=front, dPad2=back, hPad1=top, hPad2=bottom, wPad1=left, wPad2=right)
+        + fields("uint32", blockNum=min(units, cores), ubFactorElement=room, ncPerCore=share, tailNC=extra)
+        + fields("uint64", tilingKey=key)
+    )
+
+
+def _path(h: int, w: int, room: int, float32: bool) -> int:
+    if a16(h) * a16(w) <= room:
+        return SMALL
+    if min(h, w) <= 2 * STRIP:
+        return FLAT
+    return MID if float32 and STRIP * max(a16(h), a16(w)) <= room else BIG
 
 
 def _plane_tiles(path: int, h: int, w: int, room: int, tall: bool) -> Loops:
@@ -140,10 +139,10 @@ def _plane_tiles(path: int, h: int, w: int, room: int, tall: bool) -> Loops:
 
     if path == SMALL:
         return tiles(h, h, tiles(w, w))
+    if path == FLAT and tall:
+        return strips(h, room // a16(w), tiles(w, w))
     if path == FLAT:
-        return (
-            strips(h, room // a16(w), tiles(w, w)) if tall else tiles(h, h, strips(w, room // a16(h) // STRIP * STRIP))
-        )
+        return tiles(h, h, strips(w, room // a16(h) // STRIP * STRIP))
     if path == MID:
         interior = (middle(w, w - 2 * STRIP),)
         sides = Loop(0, h, h, (head(), foot(w)))
@@ -200,4 +199,6 @@ def _tile_facts(plane: Loops, w: int, room: int) -> Iterator[Fact]:
     transposed = max((a16(rows) * columns for rows, columns, folded in shapes if folded), default=0)
     yield Access("a tile, as float32,", "its UB buffer", 4 * largest, 4 * room)
     if largest <= room:
-        yield Access("a tile, padded to 16 rows for the transpose,", "its UB buffer", 4 * transposed, 4 * room, True)
+        yield Access(
+            "a tile, padded to 16 rows for the transpose,", "its UB buffer", 4 * transposed, 4 * room, harmless=True
+        )

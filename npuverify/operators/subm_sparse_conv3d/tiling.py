@@ -26,11 +26,8 @@ def plan(op: SubmSparseConv3d, device: Device) -> Plan:
     (k0, k1, k2), element, cores = op.kernel, itemsize(op.dtype), device.cores
     share, big = divmod(op.points, cores)
     ub = int(np.float32(device.ub_bytes) * np.float32(0.8))
-    window, in_row, out_row = (
-        k0 * k1 * align(k2, 8),
-        align(op.in_channels, 32 // element),
-        align(op.out_channels, 32 // element),
-    )
+    window = k0 * k1 * align(k2, 8)
+    in_row, out_row = align(op.in_channels, 32 // element), align(op.out_channels, 32 // element)
     table_tile = device.tile("singleLoopTask", ub // (2 * align(op.taps, 32 // element) + 8 + window) // 4 // 8 * 8)
     pair_tile = device.tile("stage2SingleLoopTask", align(max(1, share // 4), 64))
     gather, scatter = (
@@ -44,36 +41,17 @@ def plan(op: SubmSparseConv3d, device: Device) -> Plan:
     if not op.with_key:
         table = Write("out_indices_offset", axes=(1,))
         stages.append(Stage("neighbours", even(op.points, cores, table_tile), writes=[table], unit="point"))
-        per_point = {
-            "indices": 4,
-            "coordinates": 4,
-            "table": align(op.taps, 8),
-            "windows": window,
-            "gather offsets": op.taps,
-        }
-        buffers += [
-            Buffer(name, 4 * size * align(table_tile, 8), phase="neighbours") for name, size in per_point.items()
-        ]
-        buffers.insert(3, Buffer("column ids", 4 * k0 * align(k1, 8), phase="neighbours"))
+        buffers += _table_buffers(op, window, align(table_tile, 8))
         facts += _map_facts(op)
     if laps := op.taps - 1 - op.taps // 2:
-        stages.append(
-            Stage("pairs", even(op.points, cores, pair_tile), (), [Write("feature_out", "scatter")], "point", laps)
-        )
+        mirrored = Write("feature_out", "scatter")
+        stages.append(Stage("pairs", even(op.points, cores, pair_tile), writes=[mirrored], unit="point", laps=laps))
         for phase, rows, row in (("gather", gather, in_row), ("scatter", scatter, out_row)):
-            buffers += [
-                Buffer(f"{phase} {side}", element * rows * row, 2, phase) for side in ("neighbour rows", "own rows")
-            ]
-            buffers += [
-                Buffer(f"{phase} table", 4 * pair_tile, phase=phase),
-                Buffer(f"{phase} mask", pair_tile // 8, phase=phase),
-            ]
+            buffers += _pair_buffers(phase, element * rows * row, pair_tile)
             facts.append(TileSize(f"{phase}BufLen", rows))
         # Each tile reads as many rows as the whole tap has pairs, so with dense points the last core runs over.
-        over, end = min(scatter, max(0, share - 1) // pair_tile * pair_tile), op.points * op.out_channels * element
-        facts.append(
-            Access("a later tile's load of results, at worst,", "R2", end + over * op.out_channels * element, end, True)
-        )
+        reach, row = op.points + min(scatter, max(0, share - 1) // pair_tile * pair_tile), op.out_channels * element
+        facts.append(Access("a later tile's load, at worst,", "R2", reach * row, op.points * row, harmless=True))
     channels = {"A1": op.in_channels, "A2": op.in_channels, "R1": op.out_channels, "R2": op.out_channels}
     used = Plan([], buffers=buffers).ub_used
     return Plan(
@@ -86,12 +64,9 @@ def plan(op: SubmSparseConv3d, device: Device) -> Plan:
             fields("uint32", k0=k0, k1=k1, k2=k2, batchSize=op.batch, withKey=int(op.with_key))
             + fields("uint32", inChannels=op.in_channels, outChannels=op.out_channels)
             + fields("uint32", **{f"spatialShape{axis}": extent for axis, extent in enumerate(op.padded)})
-            + fields(
-                "uint32", coreTaskCount=share, bigCoreCount=big, singleLoopTask=table_tile, totalTaskCount=op.points
-            )
-            + fields(
-                "uint32", availableUBSize=ub, gatherBufLen=gather, scatterBufLen=scatter, stage2SingleLoopTask=pair_tile
-            ),
+            + fields("uint32", coreTaskCount=share, bigCoreCount=big, singleLoopTask=table_tile)
+            + fields("uint32", totalTaskCount=op.points, availableUBSize=ub)
+            + fields("uint32", gatherBufLen=gather, scatterBufLen=scatter, stage2SingleLoopTask=pair_tile),
             unknown=(("mm0TilingData", CUBE_TILING_BYTES), ("mm1TilingData", CUBE_TILING_BYTES)),
         ),
         derived={
@@ -119,6 +94,27 @@ def plan(op: SubmSparseConv3d, device: Device) -> Plan:
             *["unaligned input channels"] * (in_row != op.in_channels),
         ],
     )
+
+
+def _table_buffers(op: SubmSparseConv3d, window: int, points: int) -> list[Buffer]:
+    words = {
+        "indices": 4 * points,
+        "coordinates": 4 * points,
+        "table": align(op.taps, 8) * points,
+        "column ids": op.kernel[0] * align(op.kernel[1], 8),
+        "windows": window * points,
+        "gather offsets": op.taps * points,
+    }
+    return [Buffer(name, 4 * count, phase="neighbours") for name, count in words.items()]
+
+
+def _pair_buffers(phase: str, half: int, points: int) -> list[Buffer]:
+    return [
+        Buffer(f"{phase} neighbour rows", half, copies=2, phase=phase),
+        Buffer(f"{phase} own rows", half, copies=2, phase=phase),
+        Buffer(f"{phase} table", 4 * points, phase=phase),
+        Buffer(f"{phase} mask", points // 8, phase=phase),
+    ]
 
 
 def _shape_facts(op: SubmSparseConv3d) -> Iterator[Fact]:
