@@ -1,6 +1,7 @@
 """A launch of a bundle on the emulator, and its dump."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -53,6 +54,18 @@ def check_dump_folder(folder: Path) -> None:
     place = folder.resolve()
     if (place.name in ("input", "output") and (place.parent / GOLDEN).exists()) or (place / MANIFEST).exists():
         raise InputError(f"{folder}: is part of a bundle, whose goldens a dump could overwrite. Choose another folder")
+
+
+@contextmanager
+def setting_aside_on_failure(folder: Path, bundle: Bundle) -> Iterator[None]:
+    """An earlier dump must not outlive a refusal and then pass, yet it may be a device's, so it is only renamed."""
+    try:
+        yield
+    except InputError as error:
+        for file in (folder / f"{name}.bin" for name in bundle.outputs):
+            if file.is_file():
+                error.args = (f"{error}. The earlier dump is now {file.replace(file.with_suffix('.bin.previous'))}",)
+        raise
 
 
 def emulate(bundle: Bundle, *, order: int | None = None, fault: Fault | str | None = None) -> Emulation:

@@ -164,4 +164,6 @@ def _syntax_message(path: Path, error: Exception) -> str:
 def _whole(data: Any) -> Any:
     if isinstance(data, list | tuple):
         return [_whole(item) for item in data]
+    if hasattr(data, "tolist"):  # from NumPy, in a case given as a dict
+        return _whole(data.tolist())
     return int(data) if isinstance(data, float) and data.is_integer() else data

@@ -120,7 +120,7 @@ def _name(value: Value, suffix: str) -> str:
 def _dtype(operator: type[Operator], value: Value | None) -> str:
     if value is None:
         return operator.dtypes[0]
-    spelling = value.text()
+    spelling = getattr(value.data, "__name__", None) or value.text()  # such as numpy.float32
     with value.blamed():
         dtype = canonical(spelling)
     if dtype not in operator.dtypes:

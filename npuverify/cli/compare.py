@@ -30,11 +30,11 @@ def compare(
     from npuverify.verify.verdict import CaseVerdict, SuiteVerdict
 
     def judged(path: Path) -> CaseVerdict:
-        name = path.resolve().parent.name if path.is_file() else path.resolve().name
+        name = path.resolve().parent.name if path.name == "golden.h5" else path.resolve().name
         try:
             bundle = open_bundle(path)
             name = bundle.name
-            places = [dump / path.name if path != golden else _own_folder(dump, name) for dump in dumps]
+            places = [_own_folder(dump, name if path == golden else path.name, path == golden) for dump in dumps]
             return judge_files(bundle, places, mapping=mapping, settings=settings)
         except EXPECTED as error:
             return CaseVerdict(name, "error", summary=(describe(error),))
@@ -46,6 +46,8 @@ def compare(
     finish(SuiteVerdict(tuple(verdicts)), reports)
 
 
-def _own_folder(dump: Path, name: str) -> Path:
-    """One bundle may be given the dump folder of a whole suite."""
-    return dump / name if (dump / name).is_dir() and not any(path.is_file() for path in dump.iterdir()) else dump
+def _own_folder(dump: Path, name: str, alone: bool) -> Path:
+    """One bundle may be given the dump folder of a whole suite, and a suite the folder of its one case."""
+    if (dump / name).is_dir():
+        return dump if alone and any(path.is_file() for path in dump.iterdir()) else dump / name
+    return dump if alone or dump.name == name else dump / name

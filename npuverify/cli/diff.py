@@ -36,7 +36,7 @@ def diff(
     """
     from npuverify.base.dtypes import canonical
     from npuverify.cli.reporting import finish
-    from npuverify.dumps import loose_tensor
+    from npuverify.dumps.loose import loose_pair, loose_tensor
     from npuverify.report.terminal import show
     from npuverify.report.text import case_lines
     from npuverify.verify.files import judge_pair
@@ -44,10 +44,7 @@ def diff(
     from npuverify.verify.verdict import SuiteVerdict
 
     tolerance, dtype = Tolerance("allclose").overridden(**settings), dtype and canonical(dtype)
-    golden = loose_tensor(expected, expected_dtype or dtype, shape)
-    # A raw dump may be padded. Only a known shape tells that from data, since a raw golden may be cut short.
-    sized = actual.endswith(".bin") and not expected.endswith(".bin")
-    dumped = loose_tensor(actual, dtype, golden.data.shape if sized else shape)
+    dumped, golden = loose_pair(actual, expected, dtype, expected_dtype, shape)
     third = loose_tensor(tolerance.third, dtype, shape) if tolerance.third else None
     verdict = judge_pair(dumped, golden, tolerance, dtype, third)
     show(case_lines(verdict))

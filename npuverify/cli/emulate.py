@@ -23,7 +23,7 @@ def emulate(golden: Path, output: Path, order: int | None, fault: str | None, js
     from npuverify.base import progress
     from npuverify.base.errors import InputError
     from npuverify.base.files import write_text
-    from npuverify.bundle.emulate import check_dump_folder
+    from npuverify.bundle.emulate import check_dump_folder, setting_aside_on_failure
     from npuverify.bundle.emulate import emulate as run
     from npuverify.bundle.read import find_bundles, open_bundle
     from npuverify.device.faults import Fault
@@ -37,9 +37,8 @@ def emulate(golden: Path, output: Path, order: int | None, fault: str | None, js
         try:
             check_dump_folder(folder)
             bundle = open_bundle(path)
-            for name in (*bundle.outputs, "workspace"):  # an earlier dump must not outlive a refusal, and pass
-                (folder / f"{name}.bin").unlink(missing_ok=True)
-            run(bundle, order=order, fault=injected).write(folder)
+            with setting_aside_on_failure(folder, bundle):
+                run(bundle, order=order, fault=injected).write(folder)
             say(f"wrote {folder} (emulated on a CPU{f', with fault {injected}' if injected else ''})")
             reported.append({"name": bundle.name, "path": str(folder), "error": None})
         except InputError as error:

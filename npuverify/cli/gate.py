@@ -70,6 +70,8 @@ def gate(
     from npuverify.report.terminal import show
     from npuverify.report.text import case_lines
 
+    if baseline and baseline.resolve() in map(Path.resolve, reports.values()):
+        raise click.UsageError(f"{baseline} is the baseline. Write the report to another file")
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # CI cancels a job with it
     try:
         for clash, problem in (

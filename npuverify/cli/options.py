@@ -10,8 +10,25 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 PATH = click.Path(path_type=Path)
 FILE = click.Path(path_type=Path, dir_okay=False)
+NOT_REPORTS = (".yaml", ".yml", ".py", ".bin", ".npy", ".npz", ".h5", ".hdf5", ".pt", ".pth")
 FOLDER = click.Path(path_type=Path, file_okay=False)
 REPORTS = {"json": "JSON", "junit": "JUnit XML", "markdown": "Markdown", "html": "one self-contained HTML page"}
+
+
+class ReportFile(click.Path):
+    """`--junit cases/*.yaml`, with the report's name forgotten, must not cost a case file."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        path = FILE.convert(value, param, ctx)
+        assert isinstance(path, Path)
+        if path.exists() and (path.suffix.lower() in NOT_REPORTS or path.name == "manifest.json"):
+            self.fail(f"{path} exists and is not a report, so it is left alone. Name the report to write", param, ctx)
+        if blocker := next((parent for parent in path.parents if parent.is_file()), None):
+            self.fail(f"cannot write {path}: {blocker} is a file", param, ctx)
+        return path
+
+
+REPORT = ReportFile(dir_okay=False)
 
 
 def stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -60,10 +77,10 @@ mapping = click.option(
     callback=_mapping,
     help="Name a tensor's file in the dump.",
 )
-json_file = click.option("--json", "json_file", type=FILE, callback=_note_json, help="Also write the report as JSON.")
+json_file = click.option("--json", "json_file", type=REPORT, callback=_note_json, help="Also write the report as JSON.")
 reports = stacked(
     *(
-        click.option(f"--{name}", type=FILE, help=f"Also write the report as {form}.", **_into("reports"))
+        click.option(f"--{name}", type=REPORT, help=f"Also write the report as {form}.", **_into("reports"))
         for name, form in REPORTS.items()
     )
 )

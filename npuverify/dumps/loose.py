@@ -10,6 +10,7 @@ from npuverify.base.tensor import Spec
 from npuverify.dumps.convert import BFLOAT16_BITS, as_tensor, check_readable, found_tensor, is_raw
 from npuverify.dumps.entry import MOST_LISTED, Entry, Found, listing
 from npuverify.dumps.formats import read_entries, system_errors
+from npuverify.dumps.names import describe
 
 
 def loose_tensor(argument: str, dtype: str | None, shape: tuple[int, ...] | None) -> Found:
@@ -25,6 +26,19 @@ def loose_tensor(argument: str, dtype: str | None, shape: tuple[int, ...] | None
     if dtype is None:
         raise InputError(f"{entry.label}: does not say its dtype. Pass --dtype")
     return found_tensor(entry, Spec(dtype, own_shape(entry, dtype) if shape is None else shape))
+
+
+def loose_pair(
+    actual: str, expected: str, dtype: str | None, expected_dtype: str | None, shape: tuple[int, ...] | None
+) -> tuple[Found, Found]:
+    """A dump and its golden. Only the dump may be padded, and only a known shape tells its padding from data."""
+    golden = loose_tensor(expected, expected_dtype or dtype, shape)
+    if not expected.endswith(".bin"):
+        if actual.endswith(".bin"):
+            dtype, shape = dtype or describe(Path(actual).stem).dtype or golden.data.dtype.name, golden.data.shape
+    elif shape and (size := golden.file.stat().st_size) > golden.data.nbytes and not read_entries(golden.file)[0].typed:
+        raise InputError(f"{expected}: has {size:,} bytes, and --shape covers {golden.data.nbytes:,}. Check the shape")
+    return loose_tensor(actual, dtype, shape), golden
 
 
 def tensor_in_file(argument: str, spec: Spec) -> Source:

@@ -55,7 +55,7 @@ def run_suite(
     tasks = [Task(case, setup, case.operator.name, code_digest(case.op), recorded.get(case.name)) for case in cases]
     finished: dict[str, Result] = {}
     with closing(workers.run(tasks)) as coming:
-        for result in progress.track(coming, len(tasks), "cases"):
+        for result in progress.track(coming, len(tasks), "cases", at_once=True):
             verdict = _with_short_paths(result.verdict)
             finished[verdict.name] = replace(result, verdict=verdict)
             on_verdict(verdict)

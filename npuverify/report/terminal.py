@@ -16,14 +16,22 @@ def show(lines: Iterable[list[tuple[str, str]]]) -> None:
     for line in lines:
         pieces = [(printable(text), style) for text, style in line]
         if sys.stdout.isatty():
-            from rich.text import Text
-
-            _console().print(Text.assemble(*pieces), soft_wrap=True)
+            _show_wrapped(pieces)
             continue
         try:
             print("".join(text for text, _ in pieces), flush=True)
         except BrokenPipeError:  # as under `| head`: the verdict and the report files are still wanted
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _show_wrapped(pieces: list[tuple[str, str]]) -> None:
+    """At word boundaries, under the line's own indent."""
+    from rich.padding import Padding
+    from rich.text import Text
+
+    text = Text.assemble(*pieces, overflow="fold")
+    indent = len(text.plain) - len(text.plain.lstrip(" "))
+    _console().print(Padding(text[indent:], (0, 0, 0, indent), expand=False))
 
 
 def say(text: str, style: str = "") -> None:
@@ -47,15 +55,15 @@ class Bars:
     def __init__(self) -> None:
         self._display: Any = None
 
-    def __call__(self, items: Iterable[Any], total: int, label: str) -> Iterator[Any]:
-        started, task = time.monotonic(), None
+    def __call__(self, items: Iterable[Any], total: int, label: str, at_once: bool) -> Iterator[Any]:
+        started, task = time.monotonic(), self._started().add_task(label, total=total) if at_once else None
         try:
-            for done, item in enumerate(items):
+            for done, item in enumerate(items, start=1):
+                yield item
                 if task is None and time.monotonic() - started > QUIET_SECONDS:
-                    task = self._started().add_task(printable(label), total=total)
+                    task = self._started().add_task(label, total=total)
                 if task is not None:
                     self._display.update(task, completed=done)
-                yield item
         finally:
             if task is not None:
                 self._display.remove_task(task)
@@ -67,9 +75,9 @@ class Bars:
             self._display.stop()
 
     def _started(self) -> Any:
-        from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-        parts = TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
+        parts = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
         self._display = self._display or Progress(*parts, console=_console(), transient=True)
         self._display.start()
         return self._display

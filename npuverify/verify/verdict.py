@@ -110,6 +110,10 @@ class CaseVerdict:
     def passed(self) -> bool:
         return self.verdict == "pass"
 
+    def __bool__(self) -> bool:
+        """So that `assert compare(...)` cannot pass on a failure."""
+        return self.passed
+
 
 @dataclass(frozen=True)
 class SuiteVerdict:

@@ -174,3 +174,27 @@ def test_links_in_the_docs_lead_somewhere():
     for page in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md")):
         for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8")):
             assert (page.parent / link).exists(), (page, link)
+
+
+def test_diff_leaves_no_part_of_the_golden_out():
+    expected = nv.Stream(0, "x").normal(4096)
+    expected.tofile("golden.bin")
+    np.save("golden.npy", expected)
+    np.append(expected[:4000], np.zeros(96, np.float32)).tofile("tail.bin")
+    np.nextafter(expected, np.float32(9)).tofile("close.bin")
+    assert cli("diff", "tail.bin", "golden.bin", "--dtype", "fp32", "--shape", "8,500").status == 2
+    assert [cli("diff", dump, "golden.npy").status for dump in ("tail.bin", "close.bin")] == [1, 0]
+    assert (
+        "float32 is read as 16 bits"
+        in cli("diff", "close.bin", "golden.bin", "--dtype", "fp16", "--rule", "exact").text
+    )
+
+
+def test_a_report_never_replaces_a_file_of_the_users():
+    cli("init", "msda")
+    Path("baseline.json").write_text("kept")
+    before = Path("msda.yaml").read_text()
+    assert cli("plan", "msda.yaml", "--json", "msda.yaml").status == 2
+    assert cli("gate", "--junit", "msda.yaml", "msda.yaml").status == 2
+    assert cli("gate", "msda.yaml", "--baseline", "baseline.json", "--json", "baseline.json").status == 2
+    assert (Path("msda.yaml").read_text(), Path("baseline.json").read_text()) == (before, "kept")

@@ -90,7 +90,7 @@ def test_a_missing_dump_in_a_suite_is_an_error_and_the_rest_are_judged(tmp_path)
 def test_a_refused_emulation_leaves_no_earlier_dump_to_pass():
     launched()
     assert cli("emulate", "golden", "-o", "dump", "--fault", "dropped_tile:core=9").status == 2
-    assert report("golden", "dump")["verdict"] == "error"
+    assert report("golden", "dump")["verdict"] == "error" and Path("dump/out.bin.previous").is_file()
 
 
 @pytest.mark.parametrize(("resize", "hint"), [(lambda raw: raw[:-4], "bytes"), (lambda raw: raw * 2, "twice the size")])

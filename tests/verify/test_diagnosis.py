@@ -189,3 +189,13 @@ def test_a_large_failure_is_sampled_and_says_so():
     verdict = nv.compare(bundle, out)
     assert verdict.tensors[0].mismatches > 80000 and [s.core for s in verdict.suspects] == [3]
     assert "from a sample" in verdict.diagnosis.details[-1]
+
+
+def test_a_failed_verdict_is_false_and_the_advice_fits():
+    bundle = golden("causal_conv1d", {"seq_len": np.int64(2149)}, dtype=np.float32)
+    out = bundle.expected_arrays()["out"]
+    zeros = nv.compare(bundle, out * 0)
+    assert nv.compare(bundle, out) and not zeros
+    assert f"({out.size:,} elements)" in zeros.summary[0] and "was launched" in zeros.diagnosis.experiment
+    out[..., 2048:2051] *= 1 + np.abs(out[..., 5:8])
+    assert "takes over from the one before" in nv.compare(bundle, out).diagnosis.experiment

@@ -11,7 +11,8 @@ from npuverify.verify.comparison import Comparison
 from npuverify.verify.diagnosis import axes, blame, pictures, signatures
 from npuverify.verify.diagnosis.displacement import displaced
 from npuverify.verify.diagnosis.evidence import Evidence, gather
-from npuverify.verify.diagnosis.kinds import KINDS, TAIL_EXPERIMENT, Finding
+from npuverify.verify.diagnosis.kinds import KINDS, LAUNCH_EXPERIMENT, Finding
+from npuverify.verify.diagnosis.ranking import Blame
 from npuverify.verify.diagnosis.rearrangement import rearranged
 from npuverify.verify.diagnosis.theories import Theory, best_theory
 from npuverify.verify.diagnosis.trace import Replay, record
@@ -53,7 +54,7 @@ def diagnose(comparison: Comparison, wrong_by_chunk: Sequence[int], context: Con
         nature=kind.nature,
         headline=f"{where}: {finding.how}. {who.others}".strip(),
         details=tuple(details),
-        experiment=TAIL_EXPERIMENT if who.tail and finding.kind in ("never_written", "unknown") else kind.experiment,
+        experiment=_experiment(evidence, finding, who),
         suspects=tuple(who.suspects),
         stage=who.stage,
         tiles=who.tiles,
@@ -78,6 +79,13 @@ def _finding(evidence: Evidence, plan: Plan | None, added: bool, theory: Theory 
         or signatures.rounding_sized(evidence)
         or signatures.unexplained(evidence)
     )
+
+
+def _experiment(evidence: Evidence, finding: Finding, who: Blame) -> str:
+    if finding.kind == "never_written" and evidence.share > 0.9 and len(who.suspects) != 1:
+        return LAUNCH_EXPERIMENT
+    vague = finding.kind in ("never_written", "unknown")
+    return who.experiment if vague and who.experiment else KINDS[finding.kind].experiment
 
 
 def _worst(evidence: Evidence) -> tuple[Element, ...]:

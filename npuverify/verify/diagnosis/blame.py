@@ -11,7 +11,7 @@ from npuverify.device.plan import Plan
 from npuverify.device.platforms import BLOCK_BYTES
 from npuverify.verify.diagnosis.contributors import by_contribution, by_theory
 from npuverify.verify.diagnosis.evidence import Evidence
-from npuverify.verify.diagnosis.kinds import Finding
+from npuverify.verify.diagnosis.kinds import SEAM_EXPERIMENT, TAIL_EXPERIMENT, Finding
 from npuverify.verify.diagnosis.places import Placed, is_tail, tile_sizes, within_tiles
 from npuverify.verify.diagnosis.ranking import Blame, cores_in_words, ranked, shares
 from npuverify.verify.diagnosis.theories import Theory
@@ -68,8 +68,9 @@ def _by_owner(evidence: Evidence, plan: Plan, owners: Owners, shown: np.ndarray,
             amount = f"{per_tile[0]:,} of {words.count(sizes[0], 'element')}"
         where += f" ({amount})"
     position = within_tiles(owners, chosen)
-    tail = is_tail(owners, chosen) or "the last" in position
-    return replace(found, where=where, tail=tail, details=(*found.details, *filter(None, [position])))
+    tail = "the last" in position or (is_tail(owners, chosen) and not position)
+    experiment = TAIL_EXPERIMENT if tail else SEAM_EXPERIMENT if "seam" in position else ""
+    return replace(found, where=where, experiment=experiment, details=(*found.details, *filter(None, [position])))
 
 
 def _spill(evidence: Evidence, plan: Plan, owners: Owners) -> Blame | None:

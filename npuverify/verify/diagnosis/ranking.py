@@ -22,7 +22,7 @@ class Blame:
     suspects: list[Suspect] = field(default_factory=list)
     stage: str | None = None
     tiles: tuple[int, ...] = ()
-    tail: bool = False
+    experiment: str = ""  # that the place suggests, for a kind that suggests little
     details: tuple[str, ...] = ()
     finding: Finding | None = None  # where the place says more about the kind than the values do
     placed: Placed | None = None

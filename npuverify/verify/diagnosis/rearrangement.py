@@ -15,6 +15,11 @@ MOST_AXES = 5
 
 
 def rearranged(evidence: Evidence) -> Finding | None:
+    wrong, loose = evidence.wrong, evidence.comparison.target.bound is None
+    if loose and wrong.raw.itemsize == 2 and len(wrong) >= 32 and np.mean(wrong.index % 2 == 0) > 0.95:
+        halves = evidence.background.index % 2 == 0  # the low half of a float32 is noise, and at times a NaN
+        if np.isnan(evidence.background.expected[halves]).any():
+            return Finding("wrong_dtype", "only every second element is wrong, as when float32 is read as 16 bits")
     if evidence.share < 0.5 or evidence.total < 4 or evidence.comparison.target.runs is not None:
         return None
     probes = evidence.wrong.thinned(PROBES)

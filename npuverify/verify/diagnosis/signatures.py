@@ -13,7 +13,7 @@ COMMON_FILLS = (0x00, 0xFF, 0xCD, 0xCC, 0xAA, 0xEE, 0x7F, 0xA5, 0x5A)
 def unwritten(evidence: Evidence) -> Finding | None:
     """A third is enough: an offset that is wrong leaves a hole in one place and damage in another."""
     wrong = evidence.wrong
-    bits = wrong.raw.view(f"u{wrong.raw.itemsize}")
+    bits = wrong.raw.view(f"u{wrong.raw.itemsize}") * (wrong.actual != 0)  # -0 counts as zero
     patterns, counts = np.unique(bits, return_counts=True)
     pattern, shown = int(patterns[counts.argmax()]), bits == patterns[counts.argmax()]
     if shown.mean() < 1 / 3 or not np.isfinite(wrong.expected[shown]).any():
