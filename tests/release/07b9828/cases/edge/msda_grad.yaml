@@ -1,0 +1,24 @@
+op: msda_grad
+tags: [edge]
+tiling: {cores: 4}
+shape: {batch: 2, queries: 37, heads: 2, embed_dims: 8, points: 4, levels: [[8, 16], [7, 10], [1, 1]]}
+cases:
+  - name: msda_grad_keys
+    sweep: {heads: [2, 7], embed_dims: [8, 37]}
+  - name: msda_grad_steps_per_head
+    shape: {embed_dims: 256}
+  - name: msda_grad_idle_cores
+    shape: {batch: 1, queries: 3}
+    tiling: {cores: 48}
+  - name: msda_grad_pixel_centres
+    inputs: {sampling_locations: pixel_centres}
+  - name: msda_grad_nonfinite
+    inputs: {sampling_locations: {dist: nonfinite, share: 0.1}}
+  - name: msda_grad_spare_level
+    shape: {heads: 1, real_levels: 4}
+  - name: msda_grad_spare_level_two_heads
+    shape: {real_levels: 4}
+    known_failure: the upstream kernel does not skip unused levels between heads
+  - name: msda_grad_float16
+    dtype: float16
+    sweep: {heads: [2, 7], embed_dims: [8, 37]}
