@@ -3,7 +3,6 @@
 from npuverify.api.goldens import expect, generate
 from npuverify.api.operators import check_operator, emulate
 from npuverify.api.verdicts import assert_matches, compare, diff
-from npuverify.bounds.answers import rounded
 from npuverify.bounds.declared import blockwise, looks_random, random_sum, rounding, worst_case_sum
 from npuverify.bundle.model import Bundle
 from npuverify.bundle.read import open_bundle
@@ -15,8 +14,10 @@ from npuverify.core.random import Stream
 from npuverify.core.tensor import Spec
 from npuverify.emulator.memory import Core
 from npuverify.operators.distributions import Constant, Normal, Permutation, Ramp, Uniform
+from npuverify.operators.function.wrappers import gradients, reference
 from npuverify.operators.interface import Operator, Tensor, Written
 from npuverify.operators.keys import Choice, Flag, Float, Int, Ints, Pairs
+from npuverify.recording.tape import rounded
 from npuverify.report.verdict import CaseVerdict, Diagnosis, Suspect, TensorVerdict
 from npuverify.run.emulation import Emulation
 from npuverify.tiling.facts import Access, Agreement, Hazard, Limit, TileSize, Width
@@ -80,11 +81,13 @@ __all__ = [
     "expect",
     "fields",
     "generate",
+    "gradients",
     "load_case",
     "load_cases",
     "looks_random",
     "open_bundle",
     "random_sum",
+    "reference",
     "round_robin",
     "rounded",
     "rounding",

@@ -8,24 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from npuverify.api.arguments import checked_call
 from npuverify.bundle.model import Bundle
 from npuverify.bundle.write import write_bundle
 from npuverify.cases.model import Case
 from npuverify.cases.names import default_name
 from npuverify.cases.suite import load_case
+from npuverify.cases.upstream import with_upstream
 from npuverify.core.arrays import is_tensor
 from npuverify.core.dtypes import dtype_of, round_to
 from npuverify.core.errors import InputError, choices
 from npuverify.core.tensor import Spec
 from npuverify.operators.call import Argument, TensorForm
-from npuverify.operators.function.calling import attribute_as_data, member_names
+from npuverify.operators.function.calling import attribute_as_data, member_names, positional_names
 from npuverify.operators.function.libraries import library_of
 from npuverify.run.generate.build import build
 from npuverify.run.judge.arrays import as_array, dumped_array
 
 
-@checked_call
 def generate(
     case: Case | Mapping[str, Any] | str | PathLike[str],
     *,
@@ -54,7 +53,8 @@ def generate(
     for name in tensors:
         if name not in specs:
             raise InputError(f"{loaded.operator.name} has no input {name!r}. {choices(name, specs)}")
-    bundle = build(loaded, {name: _as_declared(name, tensor, specs[name]) for name, tensor in tensors.items()})
+    given = {name: _as_declared(name, tensor, specs[name]) for name, tensor in tensors.items()}
+    bundle = build(with_upstream(loaded, given), given)
     if folder is not None:
         write_bundle(bundle, Path(folder))
     return bundle
@@ -63,12 +63,15 @@ def generate(
 def expect(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Bundle:
     """The golden for `function(*args, **kwargs)`, where the arguments are those of the kernel, in its dtypes.
 
-    Tensors and lists of them are the inputs, and are left as they are. The function gets copies, with floats as
-    float64. Any other argument is a number, text, a bool, None, a dtype, or a list or tuple of those.
+    Tensors and lists of them are the inputs, and are left as they are. The function gets copies on the CPU. Any
+    other argument is a number, text, a bool, None, a dtype, or a list or tuple of those.
     """
     if not callable(function) or isinstance(function, type):
         raise InputError(f"cannot expect {function!r}. Accepted: a function, and then its arguments")
-    arguments = {f"arg{position}": value for position, value in enumerate(args)} | kwargs
+    arguments = dict(zip(positional_names(function, len(args)), args))
+    if twice := arguments.keys() & kwargs.keys():
+        raise InputError(f"{min(twice)} is given by position and by name. Accepted: each argument once")
+    arguments |= kwargs
     inputs = {name: value for name, value in arguments.items() if _is_array(value) or _is_list_of_arrays(value)}
     attrs = {name: attribute_as_data(value) for name, value in arguments.items() if name not in inputs}
     tensors = _by_tensor(inputs).values()
@@ -91,12 +94,13 @@ def _with_arguments(case: Case, inputs: Mapping[str, Any], *, states_dtype: bool
         return TensorForm(shape=array.shape, dtype=None if takes_cases else dtype_of(array.dtype).name)
 
     arguments: dict[str, Argument] = dict(case.arguments)
+    specs = case.input_specs
     for name, value in inputs.items():
         if not isinstance(name, str) or not name.isidentifier() or name in case.attrs:
             raise InputError(f"cannot call an input {name!r}. Accepted: a plain name that is not under `attrs`")
         if value is None:
             arguments[name] = None
-        elif name not in case.input_specs and not arguments.get(name):
+        elif name not in specs and not arguments.get(name):
             arguments[name] = tuple(map(form_of, value)) if _is_list_of_arrays(value) else form_of(value)
     return replace(case, dtype=dtype, arguments=arguments)
 

@@ -2,7 +2,6 @@
 
 from os import PathLike
 
-from npuverify.api.arguments import checked_call
 from npuverify.bundle.model import Bundle
 from npuverify.cases.model import Case
 from npuverify.core.errors import InputError
@@ -14,7 +13,6 @@ from npuverify.run import emulation
 from npuverify.run.emulation import Emulation
 
 
-@checked_call
 def emulate(bundle: Bundle, *, order: int | None = None, fault: Fault | str | None = None) -> Emulation:
     """Run the operator's `step` over its plan, on the CPU.
 
@@ -29,7 +27,6 @@ def emulate(bundle: Bundle, *, order: int | None = None, fault: Fault | str | No
     return emulation.emulate(bundle, order=order, fault=Fault.parse(fault) if isinstance(fault, str) else fault)
 
 
-@checked_call
 def check_operator(subject: type[Operator] | str | PathLike[str] | Case) -> None:
     """Raise AssertionError unless an operator conforms: on one case, or on its example shape in every dtype.
 

@@ -5,7 +5,6 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from npuverify.api.arguments import checked_call
 from npuverify.bundle.model import Bundle
 from npuverify.core.errors import InputError
 from npuverify.core.source import ArraySource
@@ -24,7 +23,6 @@ from npuverify.tiling.split import parse_splits
 IN_MEMORY = "an array"  # stands for the path of a third dump, so that a rule which does not use one refuses it
 
 
-@checked_call
 def compare(
     golden: Bundle,
     actual: Any,
@@ -75,7 +73,6 @@ def compare(
     return verdict_of(judge_case(golden, dumps, options, thirds))
 
 
-@checked_call
 def assert_matches(
     golden: Bundle,
     actual: Any,
@@ -109,7 +106,6 @@ def assert_matches(
         raise AssertionError(case_text(verdict))
 
 
-@checked_call
 def diff(
     actual: Any,
     expected: Any,

@@ -10,26 +10,21 @@ CACHED_ELEMENTS = 1 << 15  # a dozen float64 temporaries of this size fit in a c
 LEAST_FLUSHED_BITS = 16  # in a narrower type the subnormals are much of the range, and no cast drops them
 
 
-def stored_as(dtype: str, value: np.ndarray, error: np.ndarray | None, *, last_cast: str | None = None) -> Expected:
-    """`error` bounds the kernel's result before it is stored, and is overwritten. None says that there is none.
+def stored_as(dtype: str, value: np.ndarray, error: np.ndarray | None) -> Expected:
+    """`error` bounds the kernel's result before it is stored. None says that there is none.
 
-    The kernel may first round its result to `last_cast`. An element with no error, which these types can hold,
-    must be exact.
+    An element with no error, which the dtype can hold, must be exact.
     """
     kind = dtype_of(dtype)
     if kind.is_whole:
         return Expected(value, error if error is not None and error.any() else None)
     value = np.asarray(value, np.complex128 if kind.is_complex or value.dtype.kind == "c" else np.float64, order="C")
-    bound = np.zeros(value.shape) if error is None else np.require(error, np.float64, ["C", "W"])
+    bound = np.zeros(value.shape) if error is None else np.array(error, np.float64, order="C")
     flat_value = value.reshape(-1)
     flat_bound = bound.reshape(-1)
-
-    def add_roundings(part: slice) -> None:
-        if last_cast is not None and last_cast != dtype:
-            _add_rounding(flat_value[part], flat_bound[part], last_cast)
-        _add_rounding(flat_value[part], flat_bound[part], dtype)
-
-    thread_map(add_roundings, slices(value.size, CACHED_ELEMENTS))
+    thread_map(
+        lambda part: _add_rounding(flat_value[part], flat_bound[part], dtype), slices(value.size, CACHED_ELEMENTS)
+    )
     return Expected(value, bound)
 
 

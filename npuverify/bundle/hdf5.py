@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ from npuverify.cases.model import Case
 from npuverify.core.dtypes import dtype_of
 from npuverify.core.files import write_chunks
 from npuverify.core.source import ArraySource, FileSource, Source, Stamp
-from npuverify.core.target import Selection, Target
+from npuverify.core.target import PatternLimits, Selection, Target
 from npuverify.core.tensor import Spec
 from npuverify.tiling.plan import Region
 
@@ -74,6 +75,7 @@ class Writer:
 
     def _add_target(self, name: str, target: Target) -> None:
         parts = {"value": target.value, "bound": target.bound, "mask": target.mask, "defined": target.defined}
+        parts |= {"strict_bound": target.strict_bound, "own": target.own}
         if target.runs is not None:
             parts["runs"] = ArraySource(target.runs)
         if target.alternatives is not None:
@@ -88,6 +90,10 @@ class Writer:
         attributes["method"] = target.method
         attributes["fallback_reason"] = target.fallback_reason
         attributes["rms"] = target.rms or 0.0
+        if target.fault:
+            attributes["reference_fault"] = target.fault
+        if target.pattern:
+            attributes["pattern"] = json.dumps(as_json(target.pattern()))
 
 
 def _stored_as(dtype: np.dtype) -> np.dtype:
@@ -124,10 +130,12 @@ class Reader:
             path=self._path,
             warnings=[restore_warning(warning) for warning in manifest.warnings],
             header=restore_header(manifest.tiling_struct) if manifest.tiling_struct else None,
+            scratch=tuple(manifest.scratch),
         )
 
     def _output(self, name: str, stored: StoredSpec, inputs: Mapping[str, Source]) -> Target:
         target = self._target(self._file[f"expected/{name}"], name, restore_spec(stored))
+        target = replace(target, unordered=stored.unordered)
         if stored.in_place:
             target = replace(target, before=inputs[name])
         if stored.indices:
@@ -158,6 +166,10 @@ class Reader:
             runs=parts["runs"].load() if "runs" in parts else None,
             mask=parts.get("mask"),
             defined=parts.get("defined"),
+            strict_bound=parts.get("strict_bound"),
+            own=parts.get("own"),
+            fault=group.attrs.get("reference_fault"),
+            pattern=partial(PatternLimits, **json.loads(group.attrs["pattern"])) if "pattern" in group.attrs else None,
         )
 
     def _tensor(self, dataset: Any) -> Source:

@@ -4,8 +4,7 @@ from typing import Any
 
 import msgspec
 
-from npuverify.bundle.model import Bundle, CaseWarning, UndeclaredUpdate, UnusedInput
-from npuverify.bundle.versions import format_needed
+from npuverify.bundle.model import FORMAT, Bundle, CaseWarning, UndeclaredUpdate, UnusedInput
 from npuverify.core.layouts import stored_shape
 from npuverify.core.target import Target
 from npuverify.core.tensor import Spec
@@ -29,6 +28,7 @@ class StoredSpec(msgspec.Struct, kw_only=True, omit_defaults=True):
     capacity: int | None = None
     indices: StoredIndices | None = None
     in_place: bool = False
+    unordered: int | None = None  # from format 3 on
 
 
 class StoredWarning(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -73,12 +73,13 @@ class Manifest(msgspec.Struct, kw_only=True, omit_defaults=True):
     hazards: list[StoredHazard]
     warnings: list[StoredWarning] = []
     tiling_struct: StoredHeader | None = None
+    scratch: list[str] = []
 
 
 def manifest_of(bundle: Bundle) -> Manifest:
     plan = bundle.plan
     return Manifest(
-        format=format_needed(bundle),
+        format=FORMAT,
         npuverify=VERSION,
         operator=bundle.operator,
         case=bundle.case.as_dict(),
@@ -92,6 +93,7 @@ def manifest_of(bundle: Bundle) -> Manifest:
         ],
         warnings=[_store_warning(warning) for warning in bundle.warnings],
         tiling_struct=_store_header(bundle.header) if bundle.header else None,
+        scratch=list(bundle.scratch),
     )
 
 
@@ -147,6 +149,7 @@ def _store_spec(spec: Spec) -> StoredSpec:
 def _store_output(target: Target) -> StoredSpec:
     stored = _store_spec(target.spec)
     stored.in_place = target.before is not None
+    stored.unordered = target.unordered
     if target.selects_from:
         stored.indices = StoredIndices(into=target.selects_from.input, axis=target.selects_from.axis)
     return stored

@@ -22,7 +22,7 @@ from npuverify.tiling.platforms import PLATFORMS
 if TYPE_CHECKING:
     from npuverify.emulator.memory import Sparse
 
-FORMAT = 2  # the newest that this release reads
+FORMAT = 3  # This release writes it, and reads all before it.
 MANIFEST = "manifest.json"
 GOLDEN = "golden.h5"
 TILING = "tiling.bin"
@@ -36,7 +36,7 @@ class UnusedInput(NamedTuple):
 
 
 class UndeclaredUpdate(Struct, frozen=True, kw_only=True):
-    """The function changes this argument, which is no output."""
+    """A bundle of format 2 says that the function changes this argument, and has no golden for it."""
 
     name: str
 
@@ -60,6 +60,7 @@ class Bundle:
     path: Path | None = None  # of golden.h5
     warnings: Sequence[CaseWarning] = ()
     header: HeaderStruct | None = None  # the user's tiling struct, from the case's `tiling_header`
+    scratch: Sequence[str] = ()  # the inputs that a kernel may change, although they are no outputs
 
     @property
     def name(self) -> str:

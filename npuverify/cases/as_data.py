@@ -48,6 +48,7 @@ def store_output(form: OutputForm) -> dict[str, Any]:
         "layout": None if form.layout == "ND" else form.layout,
         "capacity": form.capacity,
         "indices": {"into": form.indices.into, "axis": form.indices.axis} if form.indices else None,
+        "unordered": form.unordered,
     }
     return {key: value for key, value in entry.items() if value is not None}
 
@@ -58,6 +59,7 @@ def restore_output(entry: Mapping[str, Any]) -> OutputForm:
         layout=entry.get("layout", "ND"),
         capacity=entry.get("capacity"),
         indices=Indices(**entry["indices"]) if "indices" in entry else None,
+        unordered=entry.get("unordered"),
     )
 
 

@@ -46,6 +46,7 @@ class Case:
     precision: Precision = field(default_factory=Precision)
     split: tuple[UserSplit, ...] | None = None  # None for the operator's own plan; empty to name no core
     tiling_header: str | None = None
+    scratch: tuple[str, ...] = ()  # the inputs that a kernel may change
 
     # Only for an operator that is a function:
     arguments: Mapping[str, Argument] = field(default_factory=dict)
@@ -109,7 +110,7 @@ class Case:
         return _tiler_plan(self)
 
     def tolerance_of(self, output: str) -> Tolerance:
-        name = declared_as(output, list(self.tolerance)) if self.arguments else output
+        name = declared_as(output, self.tolerance) if self.arguments else output
         return self.tolerance.get(name or output, self.default_tolerance)
 
     @property
@@ -249,8 +250,8 @@ def _declared_specs(case: Case) -> dict[str, Spec]:
 @remembered
 def _learnt_specs(case: Case) -> dict[str, Spec]:
     from npuverify.cases.inputs import make_inputs
-    from npuverify.operators.function.outputs import learn_outputs
+    from npuverify.operators.function.outputs import recorded_function
 
     inputs = make_inputs(case, {})
     with case.wrap_user_errors():
-        return learn_outputs(case.operator, case.call, inputs)
+        return dict(recorded_function(case.operator, case.call, inputs, scratch=case.scratch).specs)

@@ -13,10 +13,11 @@ from npuverify.core.arrays import to_numpy, to_torch, widened
 from npuverify.core.dtypes import round_to
 from npuverify.core.errors import InputError, choices
 from npuverify.core.holding import check_holds
+from npuverify.core.pytorch import import_torch
 from npuverify.core.tensor import Spec
 from npuverify.operators.call import Arrays
 from npuverify.operators.function.calling import arguments_of, call_with, grouped, member_names, members_now
-from npuverify.operators.function.libraries import default_arrays, import_torch
+from npuverify.operators.function.libraries import default_arrays
 from npuverify.operators.registry import function_in_file
 from npuverify.operators.user_code.errors import wrap_user_errors
 from npuverify.operators.user_code.modules import imports_of

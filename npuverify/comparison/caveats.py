@@ -10,6 +10,7 @@ from npuverify.comparison.elements import Comparison
 from npuverify.comparison.failures import Failure
 from npuverify.comparison.scan import Scan, scan
 from npuverify.core.source import Source
+from npuverify.core.target import ReferenceFault
 from npuverify.core.tolerance import Tolerance
 
 MAX_HIDDEN_SHARE = 0.2  # of the values that are not zero. Cancellation puts a few of any tensor under their limit
@@ -54,6 +55,10 @@ class HugeErrorForgiven(Struct, frozen=True, kw_only=True):
     error: float | None  # None if it is a NaN or an Inf
 
 
+class ReferenceAtFault(Struct, frozen=True, kw_only=True):
+    fault: ReferenceFault
+
+
 class BoundDisagrees(Struct, frozen=True, kw_only=True):
     failure: Failure | None  # under rule `bound`
 
@@ -67,6 +72,7 @@ Caveat = (
     | FarAtATie
     | ManyUnderLimit
     | HugeErrorForgiven
+    | ReferenceAtFault
     | BoundDisagrees
 )
 
@@ -77,6 +83,8 @@ def caveats_of(comparison: Comparison, found: Scan, *, has_bound: bool) -> Itera
     if not sums.judged:
         yield NothingCompared()
         return
+    if comparison.target.fault:
+        yield ReferenceAtFault(fault=comparison.target.fault)
     if sums.nan_like_fill:
         yield NanMayBeFill(count=sums.nan_like_fill)
     hidden = sums.nonzero - sums.beyond_limit_of_zero

@@ -68,6 +68,8 @@ class Comparison:
             )
         else:
             examined = self._with_nonfinite(raw, chunk, has_answer=np.isfinite(stored))
+        if self.target.own is not None and self.tolerance.rule in ("bound", "exact") and examined.wrong.any():
+            examined = self._with_own_run(examined, self.target.own, span)
         return examined if self.target.before is None else self._in_place(examined, self.target.before, span)
 
     def element(self, flat: int, limit: float | None = None) -> Element:
@@ -197,6 +199,12 @@ class Comparison:
         if self.rule.nan_equals_nan:
             return (actual == other) | (np.isnan(actual) & np.isnan(other))
         return actual == other
+
+    def _with_own_run(self, examined: Examined, own: Source, span: slice) -> Examined:
+        """What the reference itself gives is right."""
+        is_own = examined.wrong & (self._read_judged(self.actual, span) == self._read_judged(own, span))
+        limit = np.where(is_own, examined.finite.error, examined.limit)
+        return structs.replace(examined, limit=limit, wrong=examined.wrong & ~is_own)
 
     def _in_place(self, examined: Examined, before: Source, span: slice) -> Examined:
         """An element that the reference left alone must keep its bits, under any rule."""

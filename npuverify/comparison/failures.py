@@ -15,6 +15,15 @@ class NoisySums(Struct, frozen=True, kw_only=True):
     allowed: float
 
 
+class SharedError(Struct, frozen=True, kw_only=True):
+    """Each element is within its bound, but some groups of them share an error that no rounding gives."""
+
+    group: str  # tensor, row, column or stretch
+    shape: str  # factor or offset
+    count: int
+    first: int
+
+
 class ErrorAboveCap(Struct, frozen=True, kw_only=True):
     error: float
     cap: float
@@ -47,6 +56,7 @@ class ChangedInPlace(Struct, frozen=True, kw_only=True):
 Failure = (
     Mismatches
     | NoisySums
+    | SharedError
     | ErrorAboveCap
     | MeanErrorTooLarge
     | WorseThanThird

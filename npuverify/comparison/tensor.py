@@ -1,7 +1,9 @@
 """What comparing one tensor finds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+import numpy as np
 from msgspec import Struct, field
 
 from npuverify.comparison.caveats import Caveat, NothingCompared, caveats_of
@@ -10,7 +12,7 @@ from npuverify.comparison.failures import Failure
 from npuverify.comparison.scan import scan
 from npuverify.comparison.statistics import Element, Statistics
 from npuverify.core.errors import InputError
-from npuverify.core.target import BoundMethod
+from npuverify.core.target import BoundMethod, Grade
 from npuverify.core.tensor import Spec
 from npuverify.core.tolerance import Tolerance
 
@@ -26,6 +28,7 @@ class TensorResult(Struct, frozen=True, kw_only=True):
     statistics: Statistics = field(default_factory=Statistics)
     caveats: tuple[Caveat, ...] = ()
     wrong_by_chunk: Sequence[int] = ()
+    grade: Grade | None = None  # of a tensor that passes under rule bound
 
 
 def compare_tensor(comparison: Comparison, *, with_caveats: bool = True, has_bound: bool = True) -> TensorResult:
@@ -52,4 +55,18 @@ def compare_tensor(comparison: Comparison, *, with_caveats: bool = True, has_bou
         statistics=found.statistics,
         caveats=tuple(caveats_of(comparison, found, has_bound=has_bound)) if with_caveats else (),
         wrong_by_chunk=found.wrong_by_chunk,
+        grade=None if found.failure else _grade(comparison),
     )
+
+
+def _grade(comparison: Comparison) -> Grade | None:
+    target = comparison.target
+    if comparison.tolerance.rule != "bound" and not comparison.has_integers:
+        return None
+    if target.strict_bound is None and target.own is None:
+        return "float32"
+    strict = replace(target, bound=target.strict_bound or target.bound, own=None)
+    under_float32 = Comparison(comparison.actual, strict, comparison.tolerance)
+    with np.errstate(all="ignore"):
+        is_off = any(under_float32.examine(span).wrong.any() for span in under_float32.chunks())
+    return "as_written" if is_off else "float32"

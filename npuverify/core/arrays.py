@@ -52,3 +52,11 @@ def widened(array: np.ndarray) -> np.ndarray:
         return array if dtype.is_native else array.astype(np.int8)
     with np.errstate(invalid="ignore"):
         return array.astype(np.complex128 if dtype.is_complex else np.float64, copy=False)
+
+
+def have_same_values(first: Any, second: Any) -> bool:
+    """Their dtypes and shapes may differ, and NaN equals NaN."""
+    first, second = (np.ascontiguousarray(to_numpy(values)).reshape(-1) for values in (first, second))
+    if first.dtype == second.dtype and np.array_equal(first.view(np.uint8), second.view(np.uint8)):
+        return True
+    return np.array_equal(widened(first), widened(second), equal_nan=True)

@@ -1,39 +1,35 @@
-"""What a kernel means to do in less than float32. Each entry widens a bound by what it explains."""
+"""What a case says of its kernel's arithmetic, where that is not the arithmetic of the reference as it is written."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from npuverify.core.dtypes import HF32, FloatFormat, canonical, float_format
+from npuverify.core.dtypes import canonical
 from npuverify.core.errors import InputError, choices
 
 ARITHMETIC_TYPES = ("float16", "bfloat16", "float32")
 MATMUL_TYPES = ("hf32", *ARITHMETIC_TYPES)
 APPROXIMATE_INSTRUCTIONS = ("reciprocal", "rsqrt")
-APPROXIMATE_ERROR = 2.0**-9  # the largest relative error of those instructions
-PRECISION_KEYS = ("compute", "accumulate", "matmul", "approximate")  # what a case may declare
+FORMULAS = ("rearranged",)
+PRECISION_KEYS = ("compute", "accumulate", "matmul", "approximate", "formula")  # what a case may declare
 
 
 @dataclass(frozen=True)
 class Precision:
     """A case's `precision`. Names are accepted as people write them (`fp16`, `HF32`), and kept in one spelling."""
 
-    compute: str | None = None  # every elementwise result may be rounded to this
+    compute: str | None = None  # every result may be rounded to this, and float32 allows no narrower arithmetic
     accumulate: str | None = None  # sums and atomic adds
     matmul: str | None = None  # the cube's operands
-    approximate: tuple[str, ...] = ()  # instructions that are only good to APPROXIMATE_ERROR
-    flushes_subnormals: bool = False  # the platform decides this, not the case
+    approximate: tuple[str, ...] = ()  # instructions that are only good to about nine bits
+    formula: str | None = None  # "rearranged" if it is only algebraically the reference's
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "compute", _type_name("compute", self.compute, ARITHMETIC_TYPES))
         object.__setattr__(self, "accumulate", _type_name("accumulate", self.accumulate, ARITHMETIC_TYPES))
         object.__setattr__(self, "matmul", _type_name("matmul", self.matmul, MATMUL_TYPES))
         object.__setattr__(self, "approximate", _instruction_names(self.approximate))
-
-    @property
-    def matmul_format(self) -> FloatFormat | None:
-        if self.matmul is None:
-            return None
-        return HF32 if self.matmul == "hf32" else float_format(self.matmul)
+        if self.formula not in (None, *FORMULAS):
+            raise InputError(f"precision.formula is {self.formula!r}. {choices(self.formula, FORMULAS)}")
 
     def declared(self) -> dict[str, Any]:
         """As a case file has it. Empty if nothing is declared."""

@@ -2,8 +2,9 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from math import prod
 from pathlib import Path
 from typing import NamedTuple
@@ -71,6 +72,18 @@ class ArraySource(ByteSource):
     def view(self, dtype: np.dtype, shape: tuple[int, ...], skip: int = 0) -> ByteSource:
         raw = self.flat.view(np.uint8)[skip : skip + prod(shape) * dtype.itemsize]
         return ArraySource(raw.view(dtype).reshape(shape))
+
+
+class Deferred(Source):
+    """A tensor like `like`, which is worked out when it is first read."""
+
+    def __init__(self, work_out: Callable[[], Source], like: Source) -> None:
+        self.work_out = cache(work_out)
+        self.dtype = like.dtype
+        self.shape = like.shape
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self.work_out().read(start, stop)
 
 
 class Stamp(NamedTuple):

@@ -1,5 +1,6 @@
 """What one tensor is judged against, wherever that is stored."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -12,6 +13,32 @@ from npuverify.core.tensor import Spec
 RUN_OFFSET, RUN_LENGTH, RUN_CORE = range(3)  # the columns of `Target.runs`
 
 BoundMethod = Literal["declared", "estimated", "propagated"]
+ReferenceFault = Literal["overflows", "loses its digits"]  # in its own dtypes
+Grade = Literal["float32", "as_written"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PatternLimits:
+    """How much error a correct kernel's elements may share. Each has a number for a factor, and one for an offset."""
+
+    means: Mapping[str, Sequence[float]]  # for each kind of group: the largest mean of error over bound
+    shared: Sequence[float]  # that of the whole tensor, from roundings that all its rows and columns have in common
+    shared_peak: float  # the largest share of one element's bound that such errors may take
+    scatter: Sequence[float]  # how many times further than its own scatter says that mean may stray
+    quiet: float  # A kernel whose RMS of error over bound is below this leaves out most of the roundings.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    """The right answer for one output, as it is worked out."""
+
+    expected: Expected  # Its bound includes the store. None or zero means exact.
+    method: BoundMethod = "declared"
+    fallback_reason: str = ""
+    strict: Callable[[], Expected] | None = None  # the answer under `compute: float32`, if its bound is another
+    pattern: Callable[[], PatternLimits] | None = None
+    own: np.ndarray | None = None
+    fault: ReferenceFault | None = None
 
 
 class Selection(NamedTuple):
@@ -34,7 +61,12 @@ class Target:
     rms: float | None = None
     any_nonfinite: bool = False
     method: BoundMethod = "declared"
-    fallback_reason: str = ""  # why the bound of a torch function is estimated, and not propagated
+    fallback_reason: str = ""  # why its bound is estimated
+    strict_bound: Source | None = None  # that under `compute: float32`, if it is another
+    pattern: Callable[[], PatternLimits] | None = None  # It is there if the bound allows for narrow roundings.
+    own: Source | None = None  # the result of the reference's own run, which passes too
+    fault: ReferenceFault | None = None
+    unordered: int | None = None  # the axis along which any order is right, from 0
     runs: np.ndarray | None = None  # rows of (element offset in the region, length, core)
     mask: Source | None = None  # the defined bits of each element
     defined: Source | None = None  # whether each element is judged

@@ -8,7 +8,6 @@ import numpy as np
 
 from npuverify.core.precision import Precision
 from npuverify.core.source import Source
-from npuverify.core.target import Target
 from npuverify.emulator.memory import Hook
 from npuverify.tiling.plan import Plan
 
@@ -21,9 +20,6 @@ class Reference(Protocol):
     def evaluate(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Each output's values alone, floats as float64."""
 
-    def expected_under(self, inputs: Mapping[str, np.ndarray], precision: Precision) -> dict[str, Target]:
-        """Each output with its bound, for a kernel of this precision."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
@@ -32,3 +28,5 @@ class Context:
     inputs: Mapping[str, Source] = field(default_factory=dict)  # those of the case, then any derived ones
     reference: Reference | None = None  # only where the user's code may be run
     precision: Precision = field(default_factory=Precision)  # as the case declares it
+    # The largest error over limit in the whole dump, if the case declared this. None if the dump would still fail.
+    limit_used_under: Callable[[Precision], float | None] | None = None

@@ -151,7 +151,7 @@ class Evidence:
         reference = self.context.reference
         if reference is None or self.is_region or self.dtype.is_complex:
             return None
-        return Lab(reference, self.context.inputs, self.target, self._is_golden)
+        return Lab(reference, self.context.inputs, self.target, self._is_golden, self.context.limit_used_under)
 
     def _is_golden(self, output: np.ndarray) -> bool:
         """Whether these are the golden's values, in the samples."""

@@ -29,7 +29,9 @@ class Lab:
         sources: Mapping[str, Source],
         target: Target,
         is_golden: Callable[[np.ndarray], bool],
+        limit_used_under: Callable[[Precision], float | None] | None,
     ) -> None:
+        self._limit_used_under = limit_used_under
         self.reference_changed = False  # known after the first run
         self._is_golden = is_golden
         self._reference = reference
@@ -56,13 +58,13 @@ class Lab:
             return None
         return self._evaluate(changed)
 
-    def target_under(self, precision: Precision) -> Target | None:
-        """The output with its bound, for a kernel of this precision. None as for `run`."""
-        if self._bounds_left <= 0 or monotonic() > self._deadline or not self._gives_the_golden:
+    def limit_used_under(self, precision: Precision) -> float | None:
+        """As the context has it, or None if the budget is spent."""
+        if self._bounds_left <= 0 or self._limit_used_under is None or not self._gives_the_golden:
             return None
         self._bounds_left -= 1
         try:
-            return self._reference.expected_under(self.inputs, precision).get(self._name)
+            return self._limit_used_under(precision)
         except InputError:
             return None
 

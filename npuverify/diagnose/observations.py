@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from npuverify.core.precision import Precision
 from npuverify.diagnose.findings import Kind
 
 
@@ -183,7 +184,6 @@ class OwnRounding(Observation):
 class SmallErrors(Observation):
     relative: float
     formats: tuple[str, ...]  # whose rounding is of that size
-    cast_to: str | None = None  # the case's narrow dtype, if one more rounding to it is of that size
 
 
 # Right values, elsewhere
@@ -324,10 +324,9 @@ class OperandDoubled(Observation):
 
 @dataclass(frozen=True)
 class WithinPrecision(Observation):
-    """The dump passes once the case declares any one of these. Each is a key of `precision` and its value."""
+    """The dump passes once the case declares any one of these."""
 
-    declarations: tuple[tuple[str, str | tuple[str, ...]], ...]
-    cast_to: str | None = None  # as for SmallErrors
+    declarations: tuple[Precision, ...]
 
 
 # Terms that are added atomically

@@ -18,7 +18,7 @@ class Indices(NamedTuple):
 class TensorForm:
     """An input of a function, as its case declares it."""
 
-    shape: tuple[int | str, ...]  # a name is a key of the case's `shape`
+    shape: tuple[int | str, ...]  # Text is a key of the case's `shape`, or arithmetic on those.
     dtype: str | None = None  # by default the case's
     layout: str = "ND"
 
@@ -30,6 +30,7 @@ class OutputForm(NamedTuple):
     layout: str = "ND"
     capacity: int | None = None
     indices: Indices | None = None
+    unordered: int | None = None  # the axis along which any order is right
 
 
 Argument = TensorForm | tuple[TensorForm, ...] | None

@@ -101,8 +101,7 @@ class Operator:
     name: ClassVar[str]
     dtypes: ClassVar[Sequence[str]] = ("float32",)
     tile_sizes: ClassVar[Sequence[str]] = ()  # what `tiling:` may override; `plan` reads them with `device.tile`
-    accumulator: ClassVar[str] = "float32"  # what a correct kernel computes in, for estimated bounds
-    widen_inputs: ClassVar[bool] = True  # whether `reference` gets float inputs as float64, or as they are stored
+    widen_inputs: ClassVar[bool] = True  # whether a `reference` that states its bounds gets floats as float64
     upstream: ClassVar[str] = ""  # the source and commit that plan and step follow
 
     def __init__(self, shape: Mapping[str, Any], dtype: str) -> None:
@@ -129,7 +128,8 @@ class Operator:
     def reference(self, *args: Any, **inputs: Any) -> Any:
         """The mathematics, taking the inputs by name. Returns an array or an Expected, or a dict of them by output.
 
-        A bare float array gets an estimated bound. Raise InputError for inputs that have no defined answer.
+        For a bare array the reference is recorded in the case's dtypes, and the bound is worked out.
+        Raise InputError for inputs that have no defined answer.
         """
         raise NotImplementedError(f"{type(self).__name__} must define reference()")
 

@@ -40,7 +40,6 @@ class OperatorRecord:
     reference: Callable[[Call, dict[str, Any]], Any]
     derived: Callable[[Call, Inputs], Mapping[str, np.ndarray | Sparse]]
     widen_inputs: bool
-    accumulator: str
     is_function: bool = False
     arrays: Arrays = "numpy"  # what the reference takes
     independent_axes: Callable[[Call], Sequence[str]] | None = None  # along which the reference takes blocks

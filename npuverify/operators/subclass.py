@@ -49,7 +49,6 @@ def record_of_subclass(found: object, reference: str) -> OperatorRecord:
         reference=lambda call, inputs: instance(call).reference(**inputs),
         derived=lambda call, inputs: instance(call).derived(inputs),
         widen_inputs=subclass.widen_inputs,
-        accumulator=subclass.accumulator,
         independent_axes=independent_axes if _reference_takes_blocks(subclass) else None,
         tile_sizes=subclass.tile_sizes,
         tiler=tiler if subclass.defines("plan") else None,
@@ -90,6 +89,11 @@ def _checked(found: object, reference: str) -> type[Operator]:
     missing = [f"{method}()" for method in REQUIRED_METHODS if not found.defines(method)]
     if missing:
         raise InputError(f"operator {found.name} lacks part of step 1: define {', '.join(missing)}")
+    if isinstance(accumulator := getattr(found, "accumulator", None), str):
+        line = f"precision: {{compute: {accumulator}, accumulate: {accumulator}}}"
+        raise InputError(
+            f"operator {found.name} sets `accumulator`, which is not used. Remove it, and give its cases `{line}`"
+        )
     if not found.dtypes or any(dtype not in DTYPES for dtype in found.dtypes):
         accepted = ", ".join(DTYPES)
         raise InputError(f"operator {found.name} has dtypes = {found.dtypes!r}. Accepted: a tuple of {accepted}")

@@ -48,6 +48,7 @@ def _tensor(tensor: TensorVerdict) -> dict[str, Any]:
         "name": tensor.name,
         "verdict": tensor.verdict,
         "rule": tensor.rule,
+        "grade": tensor.grade,
         "role": tensor.role,
         "file": tensor.file,
         "compared": tensor.compared,

@@ -29,6 +29,7 @@ def case_lines(case: CaseVerdict, brief: bool = False) -> Iterator[Line]:
         (f"{status(case).upper():5} ", STYLES[status(case)]),
         (case.name, "bold"),
         (f"  {case.operator}{seconds}".rstrip(), "dim"),
+        ("  estimated" * any(tensor.is_estimated for tensor in case.tensors), "yellow"),
     ]
     if case.known_failure:
         yield [(f"  Known to fail: {case.known_failure}", "")]
@@ -124,6 +125,7 @@ def _core_strip(diagnosis: Diagnosis) -> Line:
 def _tensor_lines(tensor: TensorVerdict) -> Iterator[Line]:
     unit = "fields" if tensor.role == "tiling" else "elements"
     counted = f"{tensor.mismatches:,} of {tensor.compared:,} {unit} mismatch under rule {tensor.rule}"
+    counted += ", as written" if tensor.grade == "as_written" else ""
     yield [
         (f"  {tensor.verdict:4} ", STYLES[tensor.verdict]),
         (tensor.name, "bold"),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from npuverify.comparison.statistics import Element, Statistics
+from npuverify.core.target import Grade
 from npuverify.core.tensor import Spec
 from npuverify.diagnose.findings import Pictures
 from npuverify.tiling.plan import Plan
@@ -56,6 +57,8 @@ class TensorVerdict:
     statistics: Statistics = field(default_factory=Statistics)
     warnings: tuple[str, ...] = ()
     diagnosis: Diagnosis | None = None
+    grade: Grade | None = None  # of a tensor that passes: float32 if it also would under `compute: float32`
+    is_estimated: bool = False  # whether its bound is
     reason_is_count: bool = False  # `reason` says no more than `mismatches` does
 
 

@@ -14,9 +14,9 @@ import xxhash
 from npuverify.cases.header import read_tiling_header
 from npuverify.cases.model import Case
 from npuverify.core.files import checksum
+from npuverify.core.pytorch import import_torch
 from npuverify.core.tolerance import Tolerance
 from npuverify.dumps.loose import locate
-from npuverify.operators.function.libraries import import_torch
 from npuverify.operators.registry import BUILT_IN, function_in_file
 from npuverify.operators.user_code.errors import PACKAGE
 from npuverify.operators.user_code.modules import loaded_file

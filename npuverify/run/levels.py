@@ -17,6 +17,7 @@ LARGEST = 1e300  # JSON has no infinity
 class Level:
     limit_used_rms: float
     rmse: float
+    grade: str | None = None
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,14 @@ class Drift:
     before: Level
     now: Level
     has_grown: bool
+
+    @property
+    def has_lost_its_grade(self) -> bool:
+        return (self.before.grade, self.now.grade) == ("float32", "as_written")
+
+    @property
+    def is_worse(self) -> bool:
+        return self.has_grown or self.has_lost_its_grade
 
     @property
     def ratio(self) -> float:
@@ -64,7 +73,7 @@ def drifts(judgement: Judgement, recorded: Recorded) -> list[Drift]:
 
 
 def _level(result: TensorResult) -> Level:
-    return Level(_rounded(result.statistics.limit_used_rms), _rounded(result.statistics.rmse))
+    return Level(_rounded(result.statistics.limit_used_rms), _rounded(result.statistics.rmse), result.grade)
 
 
 def _has_grown(result: TensorResult, before: Level) -> bool:

@@ -55,4 +55,4 @@ class CaseRun:
             return "error" if self.known_failure and not self.is_whole else "fail"
         if not self.is_whole:
             return "error"
-        return "fail" if self.known_failure or any(drift.has_grown for drift in self.drifts) else "pass"
+        return "fail" if self.known_failure or any(drift.is_worse for drift in self.drifts) else "pass"

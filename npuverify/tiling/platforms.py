@@ -15,12 +15,14 @@ class Platform(NamedTuple):
     system_workspace: int
     always_saturates: bool = False  # it has no mode in which an overflow gives Inf
     flushes_subnormals: bool = False  # in Exp, Ln, Sqrt, Div and their like, by default
+    hf32_fraction_bits: int = 11
+    cube_takes_float32: bool = True  # If not, the operands of a float32 matrix product are rounded to float16.
 
 
 _A2_AND_A3 = Platform(cores=48, ub_bytes=196352, physical_ub_bytes=196608, system_workspace=16 * MIB)
-_950 = Platform(cores=72, ub_bytes=253952, physical_ub_bytes=253952, system_workspace=16 * MIB, flushes_subnormals=True)
-_EARLIER = Platform(cores=8, ub_bytes=262144, physical_ub_bytes=262144, system_workspace=2 * MIB, always_saturates=True)
-_310B = _EARLIER._replace(ub_bytes=253952)
+_950 = _A2_AND_A3._replace(ub_bytes=253952, physical_ub_bytes=253952, flushes_subnormals=True, hf32_fraction_bits=10)
+_310B = Platform(cores=1, ub_bytes=253952, physical_ub_bytes=262144, system_workspace=2 * MIB, always_saturates=True)
+_EARLIER = _310B._replace(ub_bytes=262144, cube_takes_float32=False)
 
 
 def _chips(family: Platform, cores: int, prefix: str, parts: str) -> dict[str, Platform]:

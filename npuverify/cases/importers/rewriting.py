@@ -15,9 +15,9 @@ from npuverify.core.arrays import in_stored_dtype, is_tensor, to_numpy, to_torch
 from npuverify.core.dtypes import dtype_of
 from npuverify.core.errors import InputError
 from npuverify.operators.function.calling import arguments_of, attribute_as_data, call_with
-from npuverify.operators.function.outputs import results_agree
 from npuverify.operators.interface import Inputs
 from npuverify.operators.user_code.modules import imports_of
+from npuverify.recording.record import results_agree
 
 MAX_WRITTEN_OUT = 256  # elements of a tensor whose values stand in the case file
 

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from npuverify.core.errors import InputError
-from npuverify.operators.function.libraries import import_torch
+from npuverify.core.pytorch import import_torch
 
 # torch's list of the functions on tensors leaves out those that only make one.
 MAKERS = ("arange", "eye", "full", "linspace", "logspace", "ones", "zeros", "tril_indices", "triu_indices", "range")

@@ -46,8 +46,6 @@ def try_draft(draft: Draft, scratch: Path, max_elements: int | None) -> Tried:
     dtypes = [output.dtype or runs.dtype_of_result(position) for position, output in enumerate(stated)]
     for position, golden in enumerate(goldens):
         check_holds(golden, dtypes[position], source="the reference", name=f"result {position}")
-    agreement.check_agree(runs, goldens, as_stored, dtypes)
-    agreement.check_is_wide(runs, goldens)
     specs = [Spec(dtype, golden.shape) for dtype, golden in zip(dtypes, goldens)]
     return Tried(
         draft=draft,

@@ -12,8 +12,10 @@ from npuverify.cases.parse.fill import parse_fill
 from npuverify.cases.parse.labels import parse_known_failure, parse_name, parse_tags
 from npuverify.cases.parse.operator import parse_dtype, parse_op, parse_shape
 from npuverify.cases.parse.tolerance import parse_function_tolerances, parse_tolerances
-from npuverify.cases.value import check_keys
+from npuverify.cases.upstream import with_upstream
+from npuverify.cases.value import Value, check_keys
 from npuverify.core.errors import InputError
+from npuverify.operators.function.wrappers import case_keys_of
 from npuverify.operators.registry import find_operator
 from npuverify.operators.user_code.errors import wrap_user_errors
 from npuverify.operators.user_code.modules import imports_of
@@ -26,6 +28,8 @@ ONLY_FOR_FUNCTIONS = ("attrs", "outputs", "arrays")
 def parse_case(entry: Entry) -> Case:
     op = parse_op(entry)
     operator = find_operator(op)
+    if keys := case_keys_of(operator.made_from):  # Those of `nv.reference` lie beneath the case's own.
+        entry = entry._replace(layers=(Value(data=keys).mapping(), *entry.layers))
     seed = entry.get("seed")
     note = entry.get("note")
     case = Case(
@@ -65,7 +69,7 @@ def _with_function_call(case: Case, entry: Entry) -> Case:
     )
     with (entry.get("inputs") or entry.value).with_error_location():
         _check_tensors(case)
-    return case
+    return with_upstream(case)
 
 
 def _with_class_tensors(case: Case, entry: Entry) -> Case:

@@ -1,6 +1,8 @@
 """What a case says of an operator that is a function: its tensors, its other arguments and its results."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,10 @@ from npuverify.cases.parse.entry import Entry
 from npuverify.cases.parse.fill import parse_fill_settings
 from npuverify.cases.parse.operator import parse_dtype_name
 from npuverify.cases.value import Settings, Value
-from npuverify.core.errors import choices
+from npuverify.core.errors import InputError
 from npuverify.core.layouts import BLOCKED
 from npuverify.operators.call import Argument, Arrays, Indices, OutputForm, TensorForm
+from npuverify.operators.extents import extent_of, names_in
 from npuverify.operators.function.calling import attribute_as_data, member_names
 from npuverify.operators.keys import LARGEST
 from npuverify.operators.registry import function_in_file
@@ -20,17 +23,38 @@ from npuverify.operators.user_code.paths import anchored
 
 MAX_AXES = 32  # NumPy's own limit
 MAX_TENSORS = 1024
-OUTPUT_KEYS = ("dtype", "layout", "capacity", "indices")
+OUTPUT_KEYS = ("dtype", "layout", "capacity", "indices", "unordered")
 
 Fills = dict[str, dict[str, Any]]
 
 
 def parse_axes(entry: Entry) -> dict[str, int]:
-    return {_plain_name(name, value): value.integer(0, LARGEST) for name, value in entry.merged("shape").items()}
+    """An extent may be worked out from those before it, from attributes, and from the `values` of inputs."""
+    axes: dict[str, int] = {}
+    given = entry.merged("shape")
+    for name, value in sorted(given.items(), key=lambda item: isinstance(item[1].data, str)):
+        numbers = numbers_for_extents(entry, axes)
+        extent = _parse_extent(value, numbers)
+        axes[_plain_name(name, value)] = extent_of(extent, numbers) if isinstance(extent, str) else extent
+    return {name: axes[name] for name in given}
 
 
-def parse_inputs(entry: Entry, axes: Mapping[str, int]) -> tuple[dict[str, Argument], Fills]:
+def numbers_for_extents(entry: Entry, axes: Mapping[str, int]) -> dict[str, Any]:
+    """All that an extent may name."""
+    inputs = {name: value for name, value in entry.merged("inputs").items() if isinstance(value.data, dict)}
+    stated = {name: value.mapping()["values"] for name, value in inputs.items() if "values" in value.data}
+    given = {name: value.whole() for name, value in (stated | entry.merged("attrs")).items()}
+    return {name: value for name, value in given.items() if isinstance(value, int | list)} | dict(axes)
+
+
+def parse_inputs(entry: Entry, axes: Mapping[str, Any]) -> tuple[dict[str, Argument], Fills]:
     """The form of each argument, and the fill of each tensor that states one."""
+    numbers = numbers_for_extents(entry, axes)
+
+    def kept(extent: int | str) -> int | str:
+        """A case keeps the text of an extent only as far as its `shape` gives the numbers."""
+        return extent if isinstance(extent, int) or names_in(extent) <= axes.keys() else extent_of(extent, numbers)
+
     arguments: dict[str, Argument] = {}
     fills: Fills = {}
     taken: set[str] = set()
@@ -49,25 +73,30 @@ def parse_inputs(entry: Entry, axes: Mapping[str, int]) -> tuple[dict[str, Argum
             if member in taken or len(taken) == MAX_TENSORS:
                 value.fail(f"cannot add tensor {member}. Accepted: up to {MAX_TENSORS} tensors, with distinct names")
             taken.add(member)
-            form, fills[member] = _parse_tensor(member_layers, axes)
-            forms.append(form)
+            form, fills[member] = _parse_tensor(member_layers, numbers)
+            forms.append(replace(form, shape=tuple(map(kept, form.shape))))
         arguments[name] = tuple(forms) if _is_tensor_list(value) else forms[0]
     return arguments, {name: fill for name, fill in fills.items() if fill}
 
 
 def axis_names_used(entry: Entry) -> set[str]:
-    """The words that stand in the inputs' shapes."""
+    """The names that stand in the inputs' shapes and in derived extents, and that are nothing else in the case."""
 
-    def names_in(data: Any) -> set[str]:
+    def names_used(data: Any) -> set[str]:
         if isinstance(data, dict):
-            return names_in(data.get("shape"))
+            return names_used(data.get("shape"))
         if isinstance(data, list | tuple):
-            return {name for item in data for name in ({item} if isinstance(item, str) else names_in(item))}
+            return {name for item in data for name in (of_text(item) if isinstance(item, str) else names_used(item))}
         return set()
 
-    return {
-        name for layer in entry.each("inputs") for value in layer.mapping().values() for name in names_in(value.data)
-    }
+    def of_text(text: str) -> set[str]:
+        with suppress(InputError):  # It is refused where the extent is read.
+            return names_in(text)
+        return set()
+
+    inputs = [value.data for layer in entry.each("inputs") for value in layer.mapping().values()]
+    derived = [value.data for value in entry.merged("shape").values()]
+    return names_used([*(data for data in inputs if not isinstance(data, str)), derived]) - entry.merged("attrs").keys()
 
 
 def parse_attrs(given: Settings, arguments: Mapping[str, Argument]) -> dict[str, Any]:
@@ -77,7 +106,7 @@ def parse_attrs(given: Settings, arguments: Mapping[str, Argument]) -> dict[str,
     return {name: _parse_attribute(value) for name, value in given.items()}
 
 
-def parse_outputs(entry: Entry, axes: Mapping[str, int]) -> dict[str, OutputForm]:
+def parse_outputs(entry: Entry, axes: Mapping[str, Any]) -> dict[str, OutputForm]:
     """A list gives the names alone."""
     given: dict[str, Value] = {}
     for layer in entry.each("outputs"):
@@ -118,7 +147,7 @@ def _is_tensor_list(value: Value) -> bool:
     return isinstance(value.data, list) and all(isinstance(item, dict | list) for item in value.data)
 
 
-def _parse_tensor(layers: list[Value], axes: Mapping[str, int]) -> tuple[TensorForm, dict[str, Any]]:
+def _parse_tensor(layers: list[Value], axes: Mapping[str, Any]) -> tuple[TensorForm, dict[str, Any]]:
     """A later layer keeps the shape, dtype and layout that it does not state, and the fill if it states none."""
     form: Settings = {}
     fill: dict[str, Any] = {}
@@ -153,17 +182,17 @@ def _tensor_settings(value: Value) -> Settings:
     return value.mapping()
 
 
-def _parse_extents(value: Value, axes: Mapping[str, int]) -> tuple[int | str, ...]:
+def _parse_extents(value: Value, axes: Mapping[str, Any]) -> tuple[int | str, ...]:
     if not isinstance(value.data, list | tuple) or len(value.data) > MAX_AXES:
         value.reject(f"a list of up to {MAX_AXES} extents, such as [8, cols]. [] is a single number")
     return tuple(_parse_extent(extent, axes) for extent in value._replace(data=list(value.data)).listed())
 
 
-def _parse_extent(value: Value, axes: Mapping[str, int]) -> int | str:
+def _parse_extent(value: Value, axes: Mapping[str, Any]) -> int | str:
     if not isinstance(value.data, str):
         return value.integer(0, LARGEST)
-    if value.data not in axes:
-        value.fail(f"{value.data!r} is no key of the case's `shape`. {choices(value.data, axes)}; or a whole number")
+    with value.with_error_location():
+        extent_of(value.data, axes)
     return value.data
 
 
@@ -176,7 +205,7 @@ def _parse_layout(value: Value | None) -> str:
     return layout
 
 
-def _parse_output(value: Value, axes: Mapping[str, int]) -> OutputForm:
+def _parse_output(value: Value, axes: Mapping[str, Any]) -> OutputForm:
     if value.data is None:
         return OutputForm()
     given = {"dtype": value} if isinstance(value.data, str) else value.mapping(OUTPUT_KEYS)
@@ -184,8 +213,9 @@ def _parse_output(value: Value, axes: Mapping[str, int]) -> OutputForm:
     return OutputForm(
         dtype=parse_dtype_name(given["dtype"]) if "dtype" in given else None,
         layout=_parse_layout(given.get("layout")),
-        capacity=axes[capacity] if isinstance(capacity, str) else capacity,
+        capacity=extent_of(capacity, axes) if isinstance(capacity, str) else capacity,
         indices=_parse_indices(given["indices"]) if "indices" in given else None,
+        unordered=given["unordered"].integer(-MAX_AXES, MAX_AXES) if "unordered" in given else None,
     )
 
 

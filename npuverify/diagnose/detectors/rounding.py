@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from npuverify.core.dtypes import BFLOAT16, FLOAT16, HF32, DType, FloatFormat, dtype_of
+from npuverify.core.dtypes import BFLOAT16, FLOAT16, HF32, DType, FloatFormat
 from npuverify.diagnose import observations
 from npuverify.diagnose.evidence import Evidence
 from npuverify.diagnose.findings import Kind
@@ -24,8 +24,6 @@ MIN_TRUNCATED = 12  # so many errors go the same way by chance once in 2,000 dum
 MIN_TRUNCATED_VALUES = 3  # a limit that is off by one changes only one expected value at each end
 MAX_TRUNCATED_SHARE = 0.75  # truncating gives the nearest value half of the time
 STEP_MARGIN = 0.05  # for the error that a value had before the cast
-MIN_ONE_ROUNDING = 1 / 16  # of the unit roundoff: the typical error that one rounding on the way leaves
-MAX_ONE_ROUNDING = 2
 ALL_BUT_TIES = 0.98
 
 
@@ -84,20 +82,8 @@ def rounding_sized(evidence: Evidence) -> Hypothesis | None:
         return None
     if evidence.comparison.tolerance.rule != "bound" and typical < OWN_ROUNDINGS * dtype.format.unit:
         return Hypothesis(kind=Kind.ROUNDED, observation=observations.OwnRounding(dtype.name), is_tested=False)
-    seen = observations.SmallErrors(typical, _formats_of(typical, dtype), unmarked_cast(evidence, typical))
+    seen = observations.SmallErrors(typical, _formats_of(typical, dtype))
     return Hypothesis(kind=Kind.ROUNDED, observation=seen, is_tested=False)
-
-
-def unmarked_cast(evidence: Evidence, error: float) -> str | None:
-    """The case's narrow dtype, if one more rounding to it gives this relative error, and a cast would allow that."""
-    if evidence.target.method == "declared" or evidence.comparison.tolerance.rule != "bound":
-        return None
-    inputs = [dtype_of(source.dtype) for source in evidence.context.inputs.values()]
-    for dtype in (evidence.dtype, *inputs):
-        is_narrow = dtype.is_float and dtype.bits <= MAX_CAST_BITS
-        if is_narrow and dtype.format and MIN_ONE_ROUNDING < error / dtype.format.unit < MAX_ONE_ROUNDING:
-            return dtype.name
-    return None
 
 
 def rounding_error(evidence: Evidence) -> float | None:

@@ -3,17 +3,20 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from npuverify.core.dtypes import dtype_of
 from npuverify.core.errors import InputError, choices
+from npuverify.core.pytorch import import_torch
 from npuverify.operators.call import Arrays, Call
-from npuverify.operators.function.libraries import import_torch
 
 POSITIONAL = re.compile(r"arg(0|[1-9][0-9]*)")
 DTYPE_TEXT = re.compile(r"(torch|numpy)\.(\w+)")
+RESULT = re.compile(r"out(_[0-9]+)?")
+BY_POSITION = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 BY_KEYWORD = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
@@ -30,11 +33,38 @@ def arguments_of(call: Call, tensors: Mapping[str, Any], *, arrays: Arrays) -> d
 
 
 def call_with(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
-    """Those called arg0, arg1 and so on go by position, and the rest by keyword."""
+    """Those called arg0, arg1 and so on go by position, and the rest by name."""
     by_keyword = dict(arguments)
     by_position = _take_positional(by_keyword)
-    _check_arguments(function, len(by_position), list(by_keyword))
+    signature = signature_of(function)
+    if signature is not None:  # One that is written in C checks for itself.
+        by_position += [by_keyword.pop(name) for name in _leading_names(signature, len(by_position), by_keyword)]
+        _check_arguments(signature, len(by_position), list(by_keyword))
     return function(*by_position, **by_keyword)
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
+    """For a module of torch, that of its `forward`."""
+    is_module = any(base.__module__ == "torch.nn.modules.module" for base in type(function).__mro__)
+    try:
+        return inspect.signature(function.forward if is_module else function)  # type: ignore[attr-defined]
+    except (ValueError, TypeError):
+        return None
+
+
+def positional_names(function: Callable[..., Any], count: int) -> list[str]:
+    """The names of its first parameters. If any has none that a case could use, all are arg0, arg1 and so on."""
+    signature = signature_of(function)
+    parameters = list(signature.parameters.values())[:count] if signature else []
+    names = [one.name for one in parameters if one.kind in BY_POSITION and one.name.isascii()]
+    is_usable = len(names) == count and not any(POSITIONAL.fullmatch(name) or RESULT.fullmatch(name) for name in names)
+    return names if is_usable else [f"arg{position}" for position in range(count)]
+
+
+def _leading_names(signature: inspect.Signature, start: int, given: Mapping[str, Any]) -> list[str]:
+    """A decorator or a parameter before `/` may take these only by position."""
+    parameters = list(signature.parameters.values())[start:]
+    return [one.name for one in takewhile(lambda one: one.kind in BY_POSITION and one.name in given, parameters)]
 
 
 def member_names(name: str, count: int) -> list[str]:
@@ -116,11 +146,7 @@ def _take_positional(arguments: dict[str, Any]) -> list[Any]:
     return [arguments.pop(name) for name in names]
 
 
-def _check_arguments(function: Callable[..., Any], positional: int, keywords: list[str]) -> None:
-    try:
-        signature = inspect.signature(function)
-    except (ValueError, TypeError):  # one that is written in C checks for itself
-        return
+def _check_arguments(signature: inspect.Signature, positional: int, keywords: list[str]) -> None:
     parameters = signature.parameters.values()
     accepted = [parameter.name for parameter in parameters if parameter.kind in BY_KEYWORD]
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):

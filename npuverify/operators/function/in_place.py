@@ -1,11 +1,15 @@
 """The arguments that a function has changed in place. A reference and a kernel are held to the same rule."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from npuverify.core.arrays import widened
+from npuverify.core.arrays import have_same_values
 from npuverify.core.errors import InputError
+
+if TYPE_CHECKING:
+    from npuverify.recording.steps import Graph, Step
 
 Tensors = Mapping[str, np.ndarray]
 
@@ -24,5 +28,15 @@ def check_results_agree(results: Tensors, changed: Tensors) -> None:
             )
 
 
-def have_same_values(first: np.ndarray, second: np.ndarray) -> bool:
-    return np.array_equal(widened(first).reshape(-1), widened(second).reshape(-1), equal_nan=True)
+def is_scratch_arithmetic(update: "Step", name: str, results: "Graph") -> bool:
+    """Whether the update only prepares the input for the results, as `q *= scale` does.
+
+    It does more if it brings in another tensor of the same size, as `residual += x` and the update of a state do.
+    """
+    from npuverify.recording.steps import reachable
+
+    steps = reachable([update], lambda step: [one for one in step.operands if one.size >= update.size])
+    is_arithmetic = all(step.kind in ("elementwise", "cast", "view", "input", "constant") for step in steps)
+    inputs = {step.name for step in steps if step.kind == "input"}
+    has_own_values = all(any(one.size >= step.size for one in step.operands) for step in steps if step.operands)
+    return update.type.is_float and is_arithmetic and has_own_values and inputs == {name} and update in results.steps

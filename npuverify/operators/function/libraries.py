@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from npuverify.core.errors import InputError
+from npuverify.core.pytorch import import_torch
 from npuverify.operators.call import Arrays
 
 LIBRARIES = ("torch", "numpy")
@@ -36,16 +37,6 @@ def torch_or_numpy(name: str) -> Callable[..., Any]:
     return found
 
 
-def import_torch(purpose: str) -> Any:
-    try:
-        import torch
-    except ImportError as error:
-        raise InputError(
-            f"{purpose} needs PyTorch, which cannot be imported: {error}. `pip install torch` adds it"
-        ) from None
-    return torch
-
-
 def default_arrays(function: Callable[..., Any], named_in: Path | None = None) -> Arrays:
     """torch for one of torch's own functions and layers, and for a function whose file imports torch."""
     library = library_of(function)
@@ -68,9 +59,8 @@ def library_of(function: Callable[..., Any]) -> Arrays | None:
 
 def innermost(function: Callable[..., Any]) -> Callable[..., Any]:
     """The user's own function, inside any partial or decorator."""
-    while isinstance(function, partial):
-        function = function.func
-    return inspect.unwrap(function)
+    function = inspect.unwrap(function)
+    return innermost(function.func) if isinstance(function, partial) else function
 
 
 def file_of(function: Callable[..., Any]) -> Path:

@@ -1,182 +1,150 @@
-"""Learning a function's outputs by running it."""
+"""Recording a function, and learning its outputs from that."""
 
-import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from npuverify.bounds.answers import evaluate
 from npuverify.core import words
-from npuverify.core.arrays import in_stored_dtype, is_tensor, to_numpy, to_torch, widened
-from npuverify.core.dtypes import canonical, dtype_of
+from npuverify.core.arrays import have_same_values
+from npuverify.core.dtypes import FLOAT32, dtype_of
 from npuverify.core.errors import InputError
 from npuverify.core.expected import Expected, value_of
 from npuverify.core.machine import physical_memory
 from npuverify.core.tensor import Spec
-from npuverify.operators.call import Arrays, Call, OutputForm
-from npuverify.operators.function.in_place import changed_arguments, check_results_agree
-from npuverify.operators.function.libraries import import_torch
+from npuverify.operators.call import Call, OutputForm
+from npuverify.operators.function.in_place import check_results_agree, is_scratch_arithmetic
 from npuverify.operators.function.record import DEFAULT_DTYPE, axis_names
 from npuverify.operators.function.results import declared_as
 from npuverify.operators.interface import Inputs
 from npuverify.operators.record import OperatorRecord
+from npuverify.recording.record import ATTRIBUTE_STEP, Recording, record, record_once
+from npuverify.recording.tape import mapped
 
 BYTES_PER_RESULT_ELEMENT = 24  # at the least: its value and its error in float64, and both as they are stored
-REPEATABLE = 1e-12  # of the largest result: threads may add in another order
 
 
 @dataclass
-class FlatFunction:
-    """A function in the form that `bounds` takes: tensors by name in, a list of values out."""
+class _Function:
+    """A function in the form that is recorded: tensors by name in, and results by name out."""
 
     operator: OperatorRecord
     call: Call
-    names: list[str] = field(default_factory=list)  # of the results of the latest call
-    returns_expected: bool = False  # whether any of them was an `Expected`
+    updated: list[str] = field(default_factory=list)  # inputs that are outputs, although it does not return them
+    stated: dict[str, Expected] = field(default_factory=dict)  # each `Expected` of its latest call
 
-    @property
-    def arrays(self) -> Arrays:
-        return self.call.arrays or self.operator.arrays
-
-    def __call__(self, tensors: Mapping[str, Any]) -> list[Any]:
-        return self.values(dict(tensors))
-
-    def values(self, tensors: dict[str, Any]) -> list[Any]:
-        return [self.as_array(value_of(result)) for result in self.results(tensors).values()]
-
-    def results(self, tensors: dict[str, Any]) -> dict[str, Any]:
+    def __call__(self, tensors: dict[str, Any]) -> dict[str, Any]:
         results = self.operator.reference(self.call, tensors)
-        self.names = list(results)
-        self.returns_expected = any(isinstance(result, Expected) for result in results.values())
-        for name, result in results.items():
-            _check_size(name, tuple(getattr(value_of(result), "shape", ())))
-        return results
+        self.stated = {name: result for name, result in results.items() if isinstance(result, Expected)}
+        values = {name: value_of(result) for name, result in results.items()}
+        for name, value in values.items():
+            _check_size(name, tuple(getattr(value, "shape", ())))
+        return values | {name: tensors[name] for name in self.updated}
 
-    def as_array(self, value: Any) -> Any:
-        """A function may also return a plain number, or the other library's kind of array."""
-        if self.arrays == "numpy":
-            return to_numpy(value)
-        return value if is_tensor(value) else to_torch(np.asarray(value))
+
+@dataclass(frozen=True, kw_only=True)
+class RecordedFunction:
+    recording: Recording  # It has a result for each output.
+    function: _Function
+    specs: Mapping[str, Spec]
+    scratch: tuple[str, ...]  # inputs that the reference changes on its way, and that a kernel may change too
+
+
+def recorded_function(
+    operator: OperatorRecord, call: Call, inputs: Inputs, *, scratch: tuple[str, ...] = (), is_checked: bool = True
+) -> RecordedFunction:
+    """An input that the function updates is an output too, unless it is `scratch`.
+
+    Without `is_checked` it runs only once, which is enough for a function that has been recorded before.
+    """
+    function = _Function(operator, call)
+    arrays = call.arrays or operator.arrays
+    if is_checked:
+        nudged = mapped(dict(call.attrs), _float32_rounds, lambda value: value * (1 - ATTRIBUTE_STEP))
+        twin = _Function(operator, replace(call, attrs=nudged)) if nudged != call.attrs else None
+        recording = record(function, inputs, arrays, nudged=twin)
+    else:
+        recording = record_once(function, inputs, arrays)
+    check_results_agree(recording.own, recording.own_updates)
+    changed = [name for name in recording.own_updates if name not in recording.own and name not in scratch]
+    function.updated = [name for name in changed if _is_an_output(name, recording)]
+    recording = replace(
+        recording,
+        own={**recording.own, **{name: recording.own_updates[name] for name in function.updated}},
+        results={
+            **recording.results,
+            **{name: recording.updates[name] for name in function.updated if name in recording.updates},
+        },
+    )
+    if recording.results.keys() != recording.own.keys() and not recording.refusal:
+        recording = recording.refused("it changes its arrays in a way that cannot be seen")
+    if not recording.own:
+        raise InputError("the function returns nothing, and changes none of its arguments")
+    input_specs = {name: tensor.spec(call.dtype) for name, tensor in operator.inputs(call).items()}
+    specs = {name: _output_spec(name, result, recording, input_specs, call) for name, result in recording.own.items()}
+    left_out = tuple(name for name in changed if name not in function.updated)
+    return RecordedFunction(recording=recording, function=function, specs=specs, scratch=left_out)
 
 
 def form_of(name: str, call: Call) -> OutputForm:
-    declared = declared_as(name, list(call.outputs))
+    declared = declared_as(name, call.outputs)
     return call.outputs[declared] if declared else OutputForm()
 
 
-def learn_outputs(operator: OperatorRecord, call: Call, inputs: Inputs) -> dict[str, Spec]:
-    """Also checks that the function gives the same results twice."""
-    function = FlatFunction(operator, call)
-    if function.arrays == "torch":
-        import_torch(f"operator {operator.name}")
-    values = _repeatable_results(function, inputs)
-    input_specs = {name: tensor.spec(call.dtype) for name, tensor in operator.inputs(call).items()}
-    dtypes = {name: form_of(name, call).dtype for name in values}
-    dtypes |= {name: dtypes[name] or spec.dtype for name, spec in input_specs.items() if name in values}
-    natural = {} if all(dtypes.values()) else _natural_dtypes(function, inputs, input_specs)
-    specs = {}
-    for name, value in values.items():
-        dtype = dtypes[name] or natural.get(name) or dtype_like_the_case(value.dtype, call)
-        specs[name] = output_spec(name, dtype, value.shape, operator, call)
-    return specs
+def _float32_rounds(value: Any) -> bool:
+    return isinstance(value, float) and abs(value) < FLOAT32.largest and float(np.float32(value)) != value
 
 
-def output_spec(name: str, dtype: str, shape: tuple[int, ...], operator: OperatorRecord, call: Call) -> Spec:
+def _is_an_output(name: str, recording: Recording) -> bool:
+    """An argument that the function also returns is judged as that result."""
+    if any(have_same_values(recording.own_updates[name], result) for result in recording.own.values()):
+        return False
+    return name not in recording.updates or not is_scratch_arithmetic(recording.updates[name], name, recording.graph)
+
+
+def _output_spec(name: str, result: np.ndarray, recording: Recording, inputs: Mapping[str, Spec], call: Call) -> Spec:
     form = form_of(name, call)
-    inputs = [tensor.spec(call.dtype) for tensor in operator.inputs(call).values()]
-    in_place = operator.inputs(call).get(name)
+    in_place = inputs.get(name)
     return Spec(
-        dtype=dtype,
-        shape=shape,
-        axes=_axes(shape, inputs, call),
+        dtype=form.dtype or (in_place.dtype if in_place else natural_dtype(result, recording, inputs, call)),
+        shape=result.shape,
+        axes=_axes(result.shape, inputs, call),
         layout=in_place.layout if in_place and form.layout == "ND" else form.layout,
         capacity=form.capacity,
     )
 
 
-def _axes(shape: tuple[int, ...], inputs: list[Spec], call: Call) -> tuple[str, ...]:
-    """As those of an input of the same shape; or else by extent, where only one name has it."""
-    alike = {spec.axes for spec in inputs if spec.shape == shape and spec.axes}
-    if len(alike) == 1:
-        return alike.pop()
-    candidates = [[name for name, value in call.shape.items() if value == extent] for extent in shape]
-    return axis_names([names[0] if len(names) == 1 else None for names in candidates])
+def natural_dtype(result: np.ndarray, recording: Recording, inputs: Mapping[str, Spec], call: Call) -> str:
+    """The dtype that the function gives, unless that says nothing of the kernel. A float then has the case's.
 
-
-def results_and_changes(function: FlatFunction, inputs: Inputs) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """Its results, and the new values of the arguments that it changes."""
-
-    def with_arguments(given: Mapping[str, Any]) -> list[Any]:
-        tensors = dict(given)
-        return [*function.values(tensors), *map(function.as_array, tensors.values())]
-
-    values = evaluate(with_arguments, inputs, arrays=function.arrays)
-    count = len(function.names)
-    return dict(zip(function.names, values)), changed_arguments(inputs, dict(zip(inputs, values[count:])))
-
-
-def _repeatable_results(function: FlatFunction, inputs: Inputs) -> dict[str, np.ndarray]:
-    first, changed = results_and_changes(function, inputs)
-    check_results_agree(first, changed)
-    names = list(first)
-    second = evaluate(function, inputs, arrays=function.arrays)
-    for position, name in enumerate(names):
-        if function.names != names or not results_agree(first[name], second[position]):
-            raise InputError(
-                f"the function gave another {name} on a second run with the same inputs, so there is no one right "
-                "answer. Accepted: a function that draws no random numbers and keeps no state. "
-                "Pass a random mask or noise in as an input"
-            )
-    return first
-
-
-def results_agree(first: np.ndarray, second: np.ndarray) -> bool:
-    if first.shape != second.shape:
-        return False
-    if first.dtype.kind not in "fc":
-        return np.array_equal(first, second)
-    largest = np.abs(first[np.isfinite(first)]).max(initial=0)
-    return bool(np.allclose(first, second, rtol=0, atol=REPEATABLE * largest, equal_nan=True))
-
-
-def _natural_dtypes(function: FlatFunction, inputs: Inputs, specs: Mapping[str, Spec]) -> dict[str, str]:
-    """What the function gives on the declared dtypes. Nothing, if the library cannot compute in them on a CPU.
-
-    float64 stands in for a float type that the library lacks, so a float64 result then says nothing either.
+    It says nothing if the function did not get the case's dtypes, or if one constant has made everything float64.
     """
-    convert = to_torch if function.arrays == "torch" else in_stored_dtype
-    tensors = {name: convert(values) for name, values in inputs.items()}
-    lacking = [name for name in inputs if specs[name].type.is_float and _dtype_name(tensors[name]) != specs[name].dtype]
-    tensors |= {name: convert(widened(inputs[name])) for name in lacking}
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            results = function.results(tensors)
-    except Exception:  # it has just run in float64, so the fault is with these dtypes
-        return {}
-    values = {name: value_of(result) for name, result in results.items()}
-    dtypes = {name: _dtype_name(value) for name, value in values.items() if hasattr(value, "dtype")}
-    return {name: dtype for name, dtype in dtypes.items() if not (lacking and dtype == "float64")}
-
-
-def _dtype_name(tensor: Any) -> str:
-    return canonical(tensor.dtype)
-
-
-def dtype_like_the_case(wide: np.dtype, call: Call) -> str:
-    result = dtype_of(wide)
-    if result.is_whole:
-        return result.name
+    own = dtype_of(result.dtype)
     case = dtype_of(call.dtype)
+    is_wide = own.format is not None and own.format.unit < FLOAT32.unit
+    has_wide_input = any(spec.type.format is own.format for spec in inputs.values()) or case.format is own.format
+    has_stand_ins = any(spec.type.is_float and spec.type.is_encoded for spec in inputs.values())
+    if own.is_whole or (own.bits <= 8 and not has_stand_ins):
+        return own.name
+    if not (recording.ran_as or has_stand_ins or (is_wide and not has_wide_input)):
+        return own.name
     is_double = case.name in ("float64", "complex128")
-    if result.is_complex:
+    if own.is_complex:
         return "complex128" if is_double else "complex64"
     if case.is_float:
         return case.name
     return "float64" if is_double else DEFAULT_DTYPE
+
+
+def _axes(shape: tuple[int, ...], inputs: Mapping[str, Spec], call: Call) -> tuple[str, ...]:
+    """As those of an input of the same shape; or else by extent, where only one name has it."""
+    alike = {spec.axes for spec in inputs.values() if spec.shape == shape and spec.axes}
+    if len(alike) == 1:
+        return alike.pop()
+    candidates = [[name for name, value in call.shape.items() if value == extent] for extent in shape]
+    return axis_names([names[0] if len(names) == 1 else None for names in candidates])
 
 
 def _check_size(name: str, shape: tuple[int, ...]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from npuverify.core.dtypes import DTYPES
 from npuverify.core.tensor import Spec
 from npuverify.operators.call import Call, TensorForm
+from npuverify.operators.extents import extent_of
 from npuverify.operators.function.calling import call_function, member_names
 from npuverify.operators.function.libraries import default_arrays, file_of, innermost
 from npuverify.operators.function.results import declared_names, named_results
@@ -40,15 +41,14 @@ def record_of_function(
         reference=reference,
         derived=lambda call, inputs: {},
         widen_inputs=True,
-        accumulator="float32",
         is_function=True,
         arrays=default,
     )
 
 
 def _name_of(function: Callable[..., Any]) -> str:
-    function = innermost(function)
-    return getattr(function, "__name__", type(function).__name__).strip("<>")
+    named = function if hasattr(function, "__name__") else innermost(function)
+    return getattr(named, "__name__", type(named).__name__).replace("<", "").replace(">", "")
 
 
 def _inputs(call: Call) -> dict[str, Tensor]:
@@ -62,8 +62,8 @@ def _inputs(call: Call) -> dict[str, Tensor]:
 
 
 def _spec(form: TensorForm, call: Call) -> Spec:
-    shape = tuple(call.shape[extent] if isinstance(extent, str) else extent for extent in form.shape)
-    names = [extent if isinstance(extent, str) else None for extent in form.shape]
+    shape = tuple(extent_of(extent, call.shape) if isinstance(extent, str) else extent for extent in form.shape)
+    names = [extent if isinstance(extent, str) and extent.isidentifier() else None for extent in form.shape]
     return Spec(dtype=form.dtype or call.dtype, shape=shape, axes=axis_names(names), layout=form.layout)
 
 

@@ -1,6 +1,6 @@
 """Giving names to what a function returns, or changes in place."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from numbers import Number
 from typing import Any
 
@@ -38,14 +38,14 @@ def named_results(returned: Any, names: Sequence[str], tensors: Mapping[str, Any
         matched = _matched(returned, wanted)
         if matched is not None:
             return _in_order(names, matched, tensors)
-    count = words.count(len(_leaves(parts)), "result")
+    count = words.count(len(leaves_of(parts)), "result")
     raise InputError(f"the function returned {count}, and the outputs are {', '.join(names)}. Accepted: one for each")
 
 
 def _matched(returned: Any, names: Sequence[str]) -> dict[str, Any] | None:
     """One name for each tensor; or one for each part, where a part may be a list; or one for a whole list."""
     parts = _parts(returned)
-    leaves = _leaves(parts)
+    leaves = leaves_of(parts)
     if len(leaves) == len(names):
         return dict(zip(names, leaves))
     if len(parts) == len(names):
@@ -56,17 +56,16 @@ def _matched(returned: Any, names: Sequence[str]) -> dict[str, Any] | None:
 
 
 def _in_order(names: Sequence[str], results: Mapping[str, Any], tensors: Mapping[str, Any]) -> dict[str, Any]:
+    members: dict[str, dict[str, Any]] = {name: {} for name in names}
+    for found, result in results.items():
+        members[declared_as(found, members) or ""][found] = result
     ordered: dict[str, Any] = {}
     for name in names:
-        members = [found for found in results if declared_as(found, names) == name]
-        if members:
-            ordered |= {member: results[member] for member in members}
-        elif name in tensors:
-            ordered[name] = tensors[name]
+        ordered |= members[name] or ({name: tensors[name]} if name in tensors else {})
     return ordered
 
 
-def declared_as(name: str, declared: Sequence[str]) -> str | None:
+def declared_as(name: str, declared: Container[str]) -> str | None:
     """The name under which an output is declared: its own, or that of the list that it is in."""
     if name in declared:
         return name
@@ -85,12 +84,6 @@ def _with_changed_arguments(
 
 def _with_default_names(returned: Any, tensors: Mapping[str, Any]) -> dict[str, Any]:
     results = flattened({DEFAULT_NAME: returned})
-    if not results:
-        example = next(iter(tensors), "x")
-        raise InputError(
-            "the function returned nothing. "
-            f"If it changes an argument in place, name that argument in a case: `outputs: {{{example}: {{}}}}`"
-        )
     for name in results:
         if name in tensors:
             raise InputError(
@@ -105,7 +98,7 @@ def flattened(results: Mapping[Any, Any]) -> dict[str, Any]:
     for name, result in results.items():
         if not isinstance(name, str) or not name.isidentifier():
             raise InputError(f"the function returned a result called {name!r}. Accepted: a plain name, such as y")
-        leaves = _leaves([result])
+        leaves = leaves_of([result])
         is_list = isinstance(result, list | tuple)
         for member, leaf in zip(member_names(name, len(leaves)) if is_list else [name], leaves):
             if member in flat:
@@ -119,12 +112,12 @@ def _parts(returned: Any) -> list[Any]:
     return [part for part in parts if part is not None]
 
 
-def _leaves(parts: Sequence[Any]) -> list[Any]:
+def leaves_of(parts: Sequence[Any]) -> list[Any]:
     """The tensors and numbers in nested lists. None is an optional result that is absent."""
     leaves = []
     for part in parts:
         if isinstance(part, list | tuple):
-            leaves += _leaves(part)
+            leaves += leaves_of(part)
         elif isinstance(part, Number | Expected) or hasattr(part, "shape"):
             leaves.append(part)
         elif part is not None:

@@ -13,5 +13,5 @@ def case_warning_text(warning: CaseWarning) -> str:
         case UndeclaredUpdate():
             return (
                 f"the function changes its argument {warning.name}, and that is not compared. "
-                f"If the kernel writes {warning.name} in place, name it under `outputs`."
+                "Generate the bundle again, and it will be."
             )

@@ -72,8 +72,11 @@ def _run_lines(run: CaseRun) -> Iterator[str]:
         yield from (f"| {line}" for line in run.error.log_tail)
     elif run.known_failure and not run.mismatched:
         yield f"It passes now, but is declared a known failure ({run.known_failure}). Remove `known_failure`."
-    grown = [drift for drift in run.drifts if drift.has_grown]
+    grown = [drift for drift in run.drifts if drift.is_worse]
     for drift in grown:
+        if drift.has_lost_its_grade:
+            yield f"{drift.output}: within tolerance, but its grade has dropped from float32 in the baseline to as_written."
+            continue
         yield (
             f"{drift.output}: within tolerance, but its error has grown beyond the baseline: the RMS of error over "
             f"limit from {drift.before.limit_used_rms:.3g} to {drift.now.limit_used_rms:.3g}, "

@@ -1,5 +1,6 @@
 """What was found of one tensor, in words."""
 
+from npuverify.bounds.pattern import STRETCH
 from npuverify.comparison import caveats, failures
 from npuverify.comparison.tensor import TensorResult
 from npuverify.core import words
@@ -28,6 +29,8 @@ def tensor_verdict(tensor: TensorJudgement, diagnosis: Diagnosis | None) -> Tens
         statistics=result.statistics,
         warnings=tuple(warnings),
         diagnosis=diagnosis,
+        grade=result.grade,
+        is_estimated=result.method == "estimated" and result.tolerance.rule == "bound",
     )
 
 
@@ -52,6 +55,8 @@ def failure_text(failure: failures.Failure) -> str:
             return f"{failure.count:,} of {failure.size:,} elements are off"
         case failures.NoisySums():
             return f"the RMS of error over bound is {failure.rms:.3g}, and correct sums stay below {failure.allowed}"
+        case failures.SharedError():
+            return f"each element is within its bound, but {_sharing(failure)}, and rounding does not do that"
         case failures.ErrorAboveCap():
             return f"the largest error, {failure.error:.4g}, is above the cap of {failure.cap:.4g}"
         case failures.MeanErrorTooLarge():
@@ -65,6 +70,17 @@ def failure_text(failure: failures.Failure) -> str:
             return f"{failure.count:,} NaN or Inf positions differ"
         case failures.ChangedInPlace():
             return f"it changes {words.count(failure.count, 'element')} that the reference leaves alone"
+
+
+def _sharing(failure: failures.SharedError) -> str:
+    error = "an offset" if failure.shape == "offset" else "a factor, or an error towards or away from zero"
+    if failure.group == "tensor":
+        return f"the whole tensor shares {error}"
+    first = f"{failure.group} {failure.first:,}"
+    if failure.group == "stretch":
+        first = f"the stretch of {STRETCH} from element {failure.first * STRETCH:,}"
+    others = f" (as do {failure.count - 1:,} more)" if failure.count > 1 else ""
+    return f"{first} shares {error}{others}"
 
 
 def _rule_text(result: TensorResult) -> str:
@@ -97,6 +113,16 @@ def _caveat_text(caveat: caveats.Caveat, rule: str) -> str:
         case caveats.HugeErrorForgiven():
             worst = "a wrong NaN or Inf" if caveat.error is None else f"an error of {caveat.error:.3g}"
             return f"rule {rule} forgives {words.count(caveat.mismatches, 'wrong element')}, with {worst} among them"
+        case caveats.ReferenceAtFault(fault="overflows"):
+            return (
+                "the reference is at fault: in its own dtypes it overflows, and gives NaN or Inf where its formula does "
+                "not. The kernel is judged by the formula"
+            )
+        case caveats.ReferenceAtFault():
+            return (
+                "the reference is at fault: in its own dtypes it loses its digits. A kernel must give exactly the "
+                "reference's values, or else those of the formula in float32"
+            )
         case caveats.BoundDisagrees(failure=None):
             return f"rule {rule} fails it, but rule bound disagrees: every error is within rounding"
         case caveats.BoundDisagrees():

@@ -24,14 +24,14 @@ from npuverify.run.generate.budget import check_memory
 from npuverify.run.generate.reference import Reference
 from npuverify.run.generate.regions import expected_regions
 from npuverify.run.generate.streaming import stream
-from npuverify.run.generate.undeclared_updates import undeclared_updates
 from npuverify.run.generate.unused_inputs import unused_inputs
 from npuverify.tiling.hazards import hazards_of_split
 from npuverify.tiling.headers.layout import HeaderStruct
 from npuverify.tiling.split import UserSplit, names_used
 from npuverify.tiling.split_plan import plan_of_splits
 
-Tensors = tuple[dict[str, np.ndarray], dict[str, Target]]  # the inputs, and the expected outputs
+# The inputs, the expected outputs, and the names of the inputs that the reference uses as scratch.
+Tensors = tuple[dict[str, np.ndarray], dict[str, Target], tuple[str, ...]]
 
 
 def build(case: Case, given: Inputs | None = None) -> Bundle:
@@ -40,7 +40,9 @@ def build(case: Case, given: Inputs | None = None) -> Bundle:
     def in_memory() -> Tensors:
         check_memory(case, in_blocks=False)
         inputs = make_inputs(case, given or {})
-        return inputs, Reference(case).expected_under(inputs, case.precision)
+        reference = Reference(case)
+        outputs = reference.outputs(inputs)
+        return inputs, reference.targets(outputs, inputs, case.precision), outputs.scratch
 
     return _build(case, in_memory)
 
@@ -54,7 +56,7 @@ def build_into(case: Case, folder: Path, *, dense_maps: bool) -> Bundle:
         return bundle
     check_memory(case)
     with writing(folder) as writer:
-        bundle = _build(case, lambda: stream(case, blocks, writer))
+        bundle = _build(case, lambda: (*stream(case, blocks, writer), ()))
         writer.finish(bundle, dense_maps=dense_maps)
     return bundle
 
@@ -65,13 +67,13 @@ def _build(case: Case, make_tensors: Callable[[], Tensors]) -> Bundle:
     hazards = hazards_of(case) if plan else []
     header = read_tiling_header(case)
 
-    inputs, outputs = make_tensors()
+    inputs, outputs, scratch = make_tensors()
     with case.with_error_location():
         _check_settings_are_used(case, outputs)
         if case.split and not _waits_for_a_dump(case.split, case, header):
             plan = plan_of_splits(case.split, {name: target.spec for name, target in outputs.items()}, case.shape)
             hazards = hazards_of_split(plan) if plan else []
-    warnings: list[CaseWarning] = [*unused_inputs(Reference(case), inputs), *undeclared_updates(case, inputs)]
+    warnings: list[CaseWarning] = [*unused_inputs(Reference(case), inputs)]
 
     with case.wrap_user_errors(), np.errstate(all="ignore"):
         derived = _derived(case, inputs)
@@ -93,6 +95,7 @@ def _build(case: Case, make_tensors: Callable[[], Tensors]) -> Bundle:
         maps={name: tensor for name, tensor in derived.items() if isinstance(tensor, Sparse)},
         warnings=warnings,
         header=header,
+        scratch=(*case.scratch, *scratch),
     )
 
 

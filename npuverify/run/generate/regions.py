@@ -17,6 +17,7 @@ from npuverify.emulator.machine import Step, blank_outputs, launch
 from npuverify.emulator.memory import Store
 from npuverify.operators.interface import Inputs, Written
 from npuverify.tiling.plan import Plan, Region
+from npuverify.tiling.platforms import PLATFORMS
 
 NO_WRITER = -1
 
@@ -107,9 +108,9 @@ def _emulated(case: Case, plan: Plan, step: Step, inputs: Inputs) -> dict[str, l
     expected = {name: Expected(values) for name, values in regions.items()}
     floats = {region.name: region.dtype for region in plan.regions if is_float(region.dtype) and region.nbytes}
     if floats and writing_stages:
-        from npuverify.bounds.estimate import estimate_narrow
+        from npuverify.bounds.answers import emulated_answers
 
-        expected |= estimate_narrow(evaluate, inputs, floats, case.operator.accumulator)
+        expected |= emulated_answers(evaluate, inputs, floats, case.precision, PLATFORMS[case.platform])
     return {name: _runs(expected[name], cores) for name, cores in writers.items()}
 
 

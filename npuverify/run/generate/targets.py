@@ -1,6 +1,8 @@
 """From what a reference returned to what a dump is judged against. No value may change on the way."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,17 +12,17 @@ from npuverify.core.errors import InputError, choices
 from npuverify.core.expected import Expected
 from npuverify.core.holding import check_holds
 from npuverify.core.layouts import check_layout
-from npuverify.core.source import ArraySource
-from npuverify.core.target import Selection, Target
+from npuverify.core.source import ArraySource, Deferred, Source
+from npuverify.core.target import Answer, Selection, Target
 from npuverify.core.tensor import Spec
 from npuverify.operators.call import Indices
 from npuverify.operators.interface import Inputs
-from npuverify.run.generate.answers import OutputAnswer
+from npuverify.run.generate.answers import Output
 
 
-def make_target(name: str, answer: OutputAnswer, *, inputs: Inputs, saturates: bool) -> Target:
-    spec = answer.spec
-    indices = answer.indices
+def make_target(name: str, output: Output, answer: Answer, *, inputs: Inputs, saturates: bool) -> Target:
+    spec = output.spec
+    indices = output.indices
     check_layout(spec)
     _check_capacity(name, spec)
     expected = _checked(name, answer.expected)
@@ -36,9 +38,23 @@ def make_target(name: str, answer: OutputAnswer, *, inputs: Inputs, saturates: b
         expected = replace(expected, bound=None, alternatives=None)
     if name in inputs:
         _check_in_place(name, spec, inputs[name])
-    if name in inputs and (answer.method == "declared" or spec.type.is_complex):  # the other bounds know their copies
+    if name in inputs and answer.method != "propagated":  # That bound knows its copies.
         expected = _exact_where_left_alone(expected, inputs[name])
-    target = replace(Target.of(name, spec, expected), method=answer.method, fallback_reason=answer.fallback_reason)
+    target = replace(
+        Target.of(name, spec, expected),
+        method=answer.method,
+        fallback_reason=answer.fallback_reason,
+        fault=answer.fault,
+        unordered=_unordered_axis(name, output),
+    )
+    if answer.own is not None:
+        target = replace(target, own=ArraySource(answer.own.reshape(spec.shape)))
+    if expected.bound is not None:
+        target = replace(target, pattern=answer.pattern if expected.value.shape == spec.shape else None)
+    if target.bound is not None and answer.strict is not None:
+        target = replace(
+            target, strict_bound=Deferred(partial(_strict_bound, answer.strict, expected, spec), target.bound)
+        )
     if name in inputs:
         target = replace(target, before=ArraySource(inputs[name]))
     if indices:
@@ -80,6 +96,26 @@ def _checked_alternatives(
         )
     order = np.argsort(index, kind="stable")
     return index[order].astype(np.int64), values[order]
+
+
+def _strict_bound(work_out: Callable[[], Expected], expected: Expected, spec: Spec) -> Source:
+    assert expected.bound is not None
+    strict = work_out().bound
+    bound = (
+        np.zeros(expected.bound.shape)
+        if strict is None
+        else np.fmin(strict.reshape(expected.bound.shape), expected.bound)
+    )
+    stored = Expected(expected.value, bound).stored(spec.dtype).bound
+    assert stored is not None
+    return ArraySource(stored.reshape(spec.shape))
+
+
+def _unordered_axis(name: str, output: Output) -> int | None:
+    rank = len(output.spec.shape)
+    if output.unordered is not None and not -rank <= output.unordered < rank:
+        raise InputError(f"output {name} is unordered along axis {output.unordered}, and has {rank} axes")
+    return None if output.unordered is None else output.unordered % rank
 
 
 def _check_capacity(name: str, spec: Spec) -> None:

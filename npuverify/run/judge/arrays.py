@@ -1,6 +1,7 @@
 """Arrays in memory as a dump."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from npuverify.core.tensor import Spec
 from npuverify.dumps import Dump, DumpedTensor, FileEntry, as_tensor
 from npuverify.operators.function.results import flattened
 from npuverify.run.emulation import Emulation
+from npuverify.run.judge.stores import may_store_as
 
 ACCEPTED = "Accepted: a NumPy array or torch tensor of numbers or booleans"
 
@@ -29,13 +31,19 @@ def dump_of(golden: Bundle, actual: Any) -> Dump:
         actual = actual.outputs
     specs = golden.output_specs
     results = _by_output(actual, list(specs))
-    outputs = {name: dumped_array(name, as_array(results[name]), spec) for name, spec in specs.items()}
+    outputs = {}
+    for name, spec in specs.items():
+        array = as_array(results[name])
+        dtype = dtype_of(array.dtype).name
+        outputs[name] = dumped_array(
+            name, array, replace(spec, dtype=dtype) if may_store_as(dtype, name, golden) else spec
+        )
     return Dump(outputs=outputs, inputs={}, workspace=None, regions=regions, tiling=None)
 
 
 def dumped_array(name: str, array: np.ndarray, spec: Spec) -> DumpedTensor:
     entry = FileEntry(name, "tensor", Path(name), ArraySource(array), typed=True)
-    return DumpedTensor("", Path(), as_tensor(entry, spec))
+    return DumpedTensor("", Path(), as_tensor(entry, spec), dtype=spec.dtype)
 
 
 def as_array(tensor: Any) -> np.ndarray:

@@ -1,13 +1,16 @@
 """Judging a case: every tensor of a dump, and several dumps as repeats of one launch."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from npuverify.bundle.model import Bundle
 from npuverify.comparison.elements import Comparison
+from npuverify.comparison.order import in_goldens_order
+from npuverify.core.precision import Precision
 from npuverify.core.source import Source, chunks_of
 from npuverify.core.target import Target
 from npuverify.core.tolerance import Tolerance
@@ -16,6 +19,7 @@ from npuverify.operators.function.libraries import is_library_name
 from npuverify.operators.user_code.paths import is_path
 from npuverify.run.judge.judgement import Judgement, Repeats, TensorJudgement
 from npuverify.run.judge.options import JudgeOptions, tolerances_of
+from npuverify.run.judge.stores import stored_as_in
 from npuverify.run.judge.tensor import MakeContext, judge_tensor
 from npuverify.run.judge.tiling import kernel_tiling
 from npuverify.run.judge.workspace import dumped_workspace
@@ -44,14 +48,13 @@ def _judge_dump(bundle: Bundle, dump: Dump, options: JudgeOptions, thirds: Third
     tolerances = tolerances_of(bundle, options.settings)
     tiling = kernel_tiling(bundle, dump.tiling, options)
     workspace = dumped_workspace(bundle, dump, has_own_split=tiling.is_own_split)
-    context = partial(_context, bundle, tiling.plan, options) if options.explain else None
+    context = cache(partial(_context, bundle, tiling.plan, options, dump)) if options.explain else None
 
     tensors = []
-    for name, target in bundle.outputs.items():
+    for name, actual in _in_order(bundle, dump).items():
         dumped = dump.outputs[name]
-        tensors.append(
-            judge_tensor(Comparison(dumped.data, target, tolerances[name], thirds.get(name)), dumped, context)
-        )
+        target = stored_as_in(dumped, bundle.outputs[name])
+        tensors.append(judge_tensor(Comparison(actual, target, tolerances[name], thirds.get(name)), dumped, context))
     first_tolerance = next(iter(tolerances.values()))
     for name, dumped in workspace.regions.items():
         tensors.append(_judge_region(dumped, bundle.regions[name], first_tolerance, context))
@@ -76,6 +79,10 @@ def _judge_dump(bundle: Bundle, dump: Dump, options: JudgeOptions, thirds: Third
     )
 
 
+def _in_order(bundle: Bundle, dump: Dump) -> dict[str, Source]:
+    return in_goldens_order({name: dump.outputs[name].data for name in bundle.outputs}, bundle.outputs)
+
+
 def _judge_region(
     dumped: DumpedTensor, target: Target, tolerance: Tolerance, context: MakeContext | None
 ) -> TensorJudgement:
@@ -96,14 +103,18 @@ def _repeats(
     tolerances = tolerances_of(bundle, options.settings)
     races = {}
     identical = True
+    in_order = [_in_order(bundle, dump) for dump in dumps]
     for name, target in bundle.outputs.items():
-        sources = [dump.outputs[name].data for dump in dumps]
-        if all(_same_bits(sources[0], other, target.defined) for other in sources[1:]):
+        first, *others = (dump.outputs[name].data for dump in dumps)
+        if all(_same_bits(first, other, target.defined) for other in others):
             continue
         identical = False
         within_bound = Tolerance(saturate=tolerances[name].saturate)
-        comparisons = [Comparison(source, target, within_bound) for source in sources]
-        findings = diagnose_repeats(comparisons, _context(bundle, plan, options))
+        comparisons = [
+            Comparison(ordered[name], stored_as_in(dump.outputs[name], target), within_bound)
+            for dump, ordered in zip(dumps, in_order)
+        ]
+        findings = diagnose_repeats(comparisons, _context(bundle, plan, options, dumps[0]))
         if findings:
             races[name] = findings
     return Repeats(
@@ -124,7 +135,7 @@ def _no_context() -> "Context":
     return Context()
 
 
-def _context(bundle: Bundle, plan: Plan | None, options: JudgeOptions) -> "Context":
+def _context(bundle: Bundle, plan: Plan | None, options: JudgeOptions, dump: Dump) -> "Context":
     """A bundle from a file runs the code that it names only if the user says so, or if that code is installed."""
     from npuverify.diagnose.context import Context  # a dump that passes needs none of these imports
     from npuverify.run.emulation import replay
@@ -134,10 +145,29 @@ def _context(bundle: Bundle, plan: Plan | None, options: JudgeOptions) -> "Conte
     is_installed = not is_path(case.op) and not is_library_name(case.op)
     may_run = options.may_run_reference or bundle.path is None or is_installed
     follows_tiler = plan is not None and not plan.is_from_split
+    reference = Reference(case)
+    inputs = cache(lambda: {name: source.load() for name, source in bundle.inputs.items()})
+    outputs = cache(lambda: reference.outputs(inputs()))
+
+    @cache
+    def limit_used_under(precision: Precision) -> float | None:
+        targets = reference.targets(outputs(), inputs(), precision)
+        if {name: target.spec.size for name, target in targets.items()} != {
+            name: spec.size for name, spec in bundle.output_specs.items()
+        }:
+            return None
+        ungraded = {name: dataclasses.replace(target, strict_bound=None, own=None) for name, target in targets.items()}
+        judgement = _judge_dump(
+            dataclasses.replace(bundle, outputs=ungraded), dump, replace(options, explain=False), {}
+        )
+        used = [tensor.result.statistics.limit_used for tensor in judgement.outputs]
+        return max(used) if all(tensor.passed for tensor in judgement.outputs) else None
+
     return Context(
         plan=plan,
         replay=partial(replay, bundle) if may_run and follows_tiler else None,
         inputs=bundle.inputs,
-        reference=Reference(case) if may_run else None,
+        reference=reference if may_run else None,
         precision=case.precision,
+        limit_used_under=limit_used_under,
     )

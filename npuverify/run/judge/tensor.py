@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
+from msgspec.structs import replace
 
 from npuverify.comparison.elements import Comparison
 from npuverify.comparison.tensor import compare_tensor
@@ -26,6 +27,17 @@ def judge_tensor(
 ) -> TensorJudgement:
     """With no `make_context` there is no diagnosis."""
     result = compare_tensor(comparison, with_caveats=role == "output", has_bound=has_bound)
+    shared = None
+    if result.failure is None and comparison.target.pattern is not None:
+        from npuverify.comparison.shared import shared_error
+
+        shared = shared_error(comparison)
+    if shared:
+        failure, comparison = shared
+        sharing = compare_tensor(comparison, with_caveats=False)
+        result = replace(
+            result, failure=failure, grade=None, mismatches=sharing.mismatches, wrong_by_chunk=sharing.wrong_by_chunk
+        )
     findings = None
     if make_context and result.failure and result.mismatches:
         from npuverify.diagnose.analysis import diagnose  # a passing run never pays for this import

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from npuverify.core.errors import InputError
-from npuverify.operators.function.libraries import import_torch
+from npuverify.core.pytorch import import_torch
 from npuverify.operators.registry import function_in_file
 from npuverify.operators.user_code.errors import wrap_user_errors
 from npuverify.operators.user_code.modules import imports_of

@@ -4,10 +4,11 @@ import json
 from collections.abc import Mapping
 from math import inf
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from npuverify.core.errors import InputError
 from npuverify.core.files import write_text
+from npuverify.core.target import Grade
 from npuverify.run.levels import Level, Recorded
 
 FORMAT = 1
@@ -42,17 +43,16 @@ def write_baseline(path: Path, entries: Mapping[str, Recorded]) -> None:
 
 def _store(entry: Recorded) -> dict[str, Any]:
     outputs = {
-        name: {"limit_used_rms": level.limit_used_rms, "rmse": level.rmse} for name, level in entry.outputs.items()
+        name: {"limit_used_rms": level.limit_used_rms, "rmse": level.rmse}
+        | ({"grade": level.grade} if level.grade else {})
+        for name, level in entry.outputs.items()
     }
     return {"definition": entry.definition, "file": entry.file, "emulated": entry.emulated, "outputs": outputs}
 
 
 def _restore(name: str, data: object) -> Recorded:
     try:
-        outputs = {
-            output: Level(limit_used_rms=_field(level, "limit_used_rms", float), rmse=_field(level, "rmse", float))
-            for output, level in _field(data, "outputs", dict).items()
-        }
+        outputs = {output: _level(level) for output, level in _field(data, "outputs", dict).items()}
         if not outputs:
             raise ValueError("outputs is empty. Accepted: a level for each output")
         return Recorded(
@@ -63,6 +63,13 @@ def _restore(name: str, data: object) -> Recorded:
         )
     except ValueError as error:
         raise ValueError(f"case {name}: {error}") from None
+
+
+def _level(data: Any) -> Level:
+    limit_used_rms, rmse = _field(data, "limit_used_rms", float), _field(data, "rmse", float)
+    if data.get("grade") not in (None, *get_args(Grade)):
+        raise ValueError(f"grade is {json.dumps(data['grade'])[:LONGEST_VALUE_SHOWN]}. Accepted: float32 or as_written")
+    return Level(limit_used_rms=limit_used_rms, rmse=rmse, grade=data.get("grade"))
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

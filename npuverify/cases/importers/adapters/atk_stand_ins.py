@@ -13,7 +13,7 @@ import numpy as np
 from npuverify.cases.importers.adapters.absent import standing_in
 from npuverify.cases.importers.torch_names import check_is_tensor_function
 from npuverify.core.arrays import is_tensor
-from npuverify.operators.function.libraries import import_torch
+from npuverify.core.pytorch import import_torch
 
 PACKAGES = ("atk", "torch_npu")
 

@@ -1,5 +1,8 @@
 """The one thing to try next."""
 
+import json
+
+from npuverify.core.precision import Precision
 from npuverify.diagnose import observations as saw
 from npuverify.diagnose.advice import Advice
 from npuverify.diagnose.blame.records import Blame, Scope
@@ -58,28 +61,13 @@ def experiment(findings: Findings) -> str:
     if findings.advice is not Advice.OF_CAUSE:
         return BY_ADVICE[findings.advice]
     seen = findings.cause.observation
-    advice = _by_observation(seen, findings.kind) or _by_cores(findings.kind, findings.blame) or BY_KIND[findings.kind]
-    if isinstance(seen, (saw.WithinPrecision, saw.SmallErrors)) and seen.cast_to:
-        return f"{_name_the_cast(seen.cast_to)} Otherwise: {advice[0].lower()}{advice[1:]}"
-    return advice
-
-
-def _name_the_cast(dtype: str) -> str:
-    return (
-        f"If the kernel rounds to {dtype} on the way, name that dtype in a cast in the reference: "
-        "a cast to `x.dtype` marks no rounding, since x arrives as float64."
-    )
+    return _by_observation(seen, findings.kind) or _by_cores(findings.kind, findings.blame) or BY_KIND[findings.kind]
 
 
 def _by_observation(seen: saw.Observation, kind: Kind) -> str | None:
     match seen:
-        case saw.WithinPrecision(declarations=[_, _, *_]):
-            return "If the kernel is meant to work in one of those ways, add that line to the case."
-        case saw.WithinPrecision(declarations=[(key, value)]):
-            line = declaration_line(key, value)
-            return (
-                f"If the kernel is meant to work that way, add `{line}` to the case. If not, use full precision there."
-            )
+        case saw.WithinPrecision(declarations=[precision, *_]):
+            return _how_to_declare(precision)
         case saw.SmallErrors(formats=("float64",) | ("float32",) as formats):
             return f"Check that the tolerance allows for {formats[0]} arithmetic, with sums taken in any order."
         case saw.Truncated(to_whole=True):
@@ -92,6 +80,17 @@ def _by_observation(seen: saw.Observation, kind: Kind) -> str | None:
         case saw.RowFactors() if kind is Kind.SCALED:
             return ROW_STATISTICS
     return BY_OBSERVATION.get(type(seen))
+
+
+def _how_to_declare(precision: Precision) -> str:
+    in_python = f"nv.reference(function, precision={json.dumps(precision.declared())})"
+    advice = (
+        f"If the kernel is meant to work that way, add `{declaration_line(precision)}` to the case, or use "
+        f"`{in_python}`. If not, use full precision there."
+    )
+    if precision.matmul == "hf32":
+        advice += " torch_npu has HF32 on for convolutions, unless `torch.npu.conv.allow_hf32` is False."
+    return advice
 
 
 def _by_cores(kind: Kind, blame: Blame) -> str | None:

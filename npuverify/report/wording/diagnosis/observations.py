@@ -4,6 +4,7 @@ from functools import singledispatch
 from math import isnan
 
 from npuverify.core import words
+from npuverify.core.precision import Precision
 from npuverify.diagnose import observations as saw
 from npuverify.diagnose.findings import Kind
 from npuverify.report.wording.diagnosis.places import core_list
@@ -347,14 +348,13 @@ def _operand_doubled(seen: saw.OperandDoubled) -> str:
 
 @describe.register
 def _within_precision(seen: saw.WithinPrecision) -> str:
-    lines = " or ".join(f"`{declaration_line(key, value)}`" for key, value in seen.declarations)
+    lines = " or ".join(f"`{declaration_line(precision)}`" for precision in seen.declarations)
     return f"small errors, all of which are allowed once the case declares {lines}"
 
 
-def declaration_line(key: str, value: str | tuple[str, ...]) -> str:
+def declaration_line(precision: Precision) -> str:
     """As a case file has it."""
-    text = value if isinstance(value, str) else f"[{', '.join(value)}]"
-    return f"precision: {{{key}: {text}}}"
+    return f"precision: {precision.declared()}".replace("'", "")
 
 
 @describe.register

@@ -1,0 +1,242 @@
+"""The replay with variances. It gives the golden, and how far each of its elements may be off before the store."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from npuverify.bounds import elementwise, estimate, sums
+from npuverify.bounds.device import SIGMAS, SUMMING_KINDS, Model, is_jump, passes_values_on, rounding_weight
+from npuverify.bounds.ties import Ties
+from npuverify.bounds.variance import ROOT_SLACK, Errors, Operation, Variance, reach, square, total
+from npuverify.recording.steps import Graph, Step, Turn, checked, leaf_value
+
+RULES: dict[str, Callable[[Operation], Errors]] = {
+    "input": lambda operation: Errors(),
+    "constant": elementwise.constant,
+    "view": elementwise.move,
+    "write": elementwise.move,
+    "move": elementwise.move,
+    "cast": elementwise.cast,
+    "round": elementwise.may_round,
+    "elementwise": elementwise.elementwise,
+    "extreme": elementwise.extreme,
+    "sum": sums.reduction,
+    "scan": sums.scan,
+    "product": sums.product,
+    "scatter_sum": sums.scatter_sum,
+    "window_mean": sums.window_mean,
+    "resample": sums.resample,
+    "running_product": sums.running_product,
+    "shift": lambda operation: Errors(),
+    "pick": lambda operation: Errors(),  # `Ties` follows these two.
+    "bits": lambda operation: Errors(),
+    "opaque": estimate.opaque,
+}
+RULES_FOR_COMPLEX = ("input", "constant", "view", "write", "move", "cast", "round", "add", "sub", "mul", "neg", "abs")
+
+LARGEST_VARIANCE = 1e150  # It stands for an infinite one: it is far beyond float32, and its square is still finite.
+
+# The rules take errors to be independent. Where they may not be, noisy replays check that, and measure what is so.
+CHECKING_TRIALS = ((1 << 16, 1), (1 << 12, 2), (1 << 6, 4), (0, 8))  # Many elements are many samples.
+MEASURING_TRIALS = 16
+MEASURING_ELEMENTS = 1 << 26  # The trials of one step hold no more than this together, but there are at least four.
+MARGIN = 1.3**2  # Sixteen trials can underrate a variance.
+HIGHEST_RATIO = 2  # The mean of measured over propagated variance must lie between these two.
+LOWEST_RATIO = 1 / 9
+TYPICAL_QUANTILE = 0.25  # No element is scaled by less than this quantile of the ratio, since it may lie before a kink.
+LOST_MARGIN = 100  # on the measured variance of an element whose propagated bound is larger than every value
+MIXER = np.uint64(0x2545F4914F6CDD1D)  # This is an odd number with no pattern in its bits.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Propagated:
+    value: np.ndarray
+    error: np.ndarray | None  # None if the value is exact
+    rivals: tuple[np.ndarray, np.ndarray] | None = None  # For indices: flat positions, each with another right index.
+    has_doubt: bool = False  # whether it comes after a tie that a kernel may break the other way
+
+
+@dataclass(slots=True)
+class _State:
+    value: np.ndarray
+    variance: Variance
+    has_doubt: bool
+    noisy: list[np.ndarray]  # its value in each trial
+
+
+class _NeedsMoreTrials(Exception):
+    pass
+
+
+def propagate(graph: Graph, inputs: Mapping[str, np.ndarray], model: Model) -> list[Propagated]:
+    checked_steps = _checkpoints(graph)
+    fewest = min((step.size for step in checked_steps), default=0)
+    trials = next(count for elements, count in CHECKING_TRIALS if fewest >= elements) if checked_steps else 0
+    with np.errstate(all="ignore"):
+        try:
+            return _Replay(graph, inputs, model, checked_steps, trials, measures=False).results()
+        except _NeedsMoreTrials:
+            trials = min(MEASURING_TRIALS, max(4, MEASURING_ELEMENTS // max(step.size for step in graph.steps)))
+            return _Replay(graph, inputs, model, checked_steps, trials, measures=True).results()
+
+
+def is_estimated(step: Step) -> bool:
+    """Whether the step's error comes from the black-box estimate."""
+    return not step.type.is_whole and _rule_for(step) is estimate.opaque and step.name != "complex numbers"
+
+
+def _rule_for(step: Step) -> Callable[[Operation], Errors]:
+    is_complex = step.type.is_complex or any(operand.type.is_complex for operand in step.operands)
+    if is_complex and step.kind not in RULES_FOR_COMPLEX and step.name not in RULES_FOR_COMPLEX:
+        return estimate.opaque
+    return RULES[step.kind]
+
+
+def _checkpoints(graph: Graph) -> set[Step]:
+    """The outputs and the operands of jumps, as far as errors that may not be independent were added up in them."""
+    inexact: set[Step] = set()
+    correlated: set[Step] = set()
+    found = set()
+    for step in graph.steps:
+        sources = inexact.intersection(step.operands)
+        if is_jump(step):
+            found |= correlated.intersection(step.operands)
+            continue
+        computes = not passes_values_on(step)
+        if sources or (computes and step.operands and not step.type.is_whole):
+            inexact.add(step)
+        adds_errors = len(sources) > 1 or (sources and step.kind in SUMMING_KINDS)
+        if (computes and adds_errors) or not correlated.isdisjoint(step.operands):
+            correlated.add(step)
+    return {step for step in found | correlated.intersection(graph.outputs) if step.size and step.type.is_float}
+
+
+class _Replay:
+    def __init__(
+        self,
+        graph: Graph,
+        inputs: Mapping[str, np.ndarray],
+        model: Model,
+        checkpoints: set[Step],
+        trials: int,
+        *,
+        measures: bool,
+    ) -> None:
+        self.graph = graph
+        self.inputs = inputs
+        self.model = model
+        self.checkpoints = checkpoints
+        self.trials = trials
+        self.measures = measures
+        self.weight = rounding_weight(graph)
+        self.ties = Ties(graph)
+        self.random = np.random.default_rng(0)
+
+    def results(self) -> list[Propagated]:
+        states: dict[Step, _State] = {}
+        for turn in self.graph.turns:
+            states[turn.step] = self._take(turn, [states[operand] for operand in turn.step.operands])
+            for operand in turn.last_uses:
+                del states[operand]
+        finals = [states[output] for output in self.graph.outputs]
+        variances = [self._calibrated(output, state) for output, state in zip(self.graph.outputs, finals)]
+        jumps = self.ties.largest_changes(self.inputs, [state.value for state in finals])
+        results = []
+        for output, state, variance, jump in zip(self.graph.outputs, finals, variances, jumps):
+            rivals = self.ties.rivals_of(output)
+            error = None if rivals else total(None if variance is None else reach(variance), jump)
+            if error is not None and output.type.is_whole:
+                error = np.floor(error * (1 + ROOT_SLACK))
+            has_doubt = state.has_doubt or jump is not None
+            results.append(Propagated(value=state.value, error=error, rivals=rivals, has_doubt=has_doubt))
+        return results
+
+    def _take(self, turn: Turn, states: Sequence[_State]) -> _State:
+        step, run, _ = turn
+        jumps = is_jump(step)
+        operands = [state.value for state in states] or [leaf_value(step, self.inputs)]
+        result = checked(step, run(*operands))
+        variances = [
+            self._calibrated(one, state) if jumps else state.variance for one, state in zip(step.operands, states)
+        ]
+        operation = Operation(
+            step=step,
+            run=run,
+            operands=operands,
+            variances=variances,
+            result=result,
+            model=self.model,
+            has_doubt=any(state.has_doubt for state in states),
+        )
+        own, carried = _rule_for(step)(operation) if step.size else Errors()
+        if own is not None and step.kind == "round":
+            own = own * self.weight
+        variance = _made_finite(total(own, carried), result)
+        self.ties.note(operation, variance)
+        if jumps or step.type.is_whole or not states:  # The trials take the same way at every jump.
+            noisy = [result] * self.trials if step.kind != "write" else [result.copy() for _ in range(self.trials)]
+        else:
+            noisy = [np.asarray(run(*(state.noisy[trial] for state in states))) for trial in range(self.trials)]
+        if own is not None and noisy and not jumps:
+            noisy = self._disturbed(noisy, result, own)
+        return _State(result, variance, variance is not None and (jumps or operation.has_doubt), noisy)
+
+    def _disturbed(self, noisy: list[np.ndarray], values: np.ndarray, variance: np.ndarray) -> list[np.ndarray]:
+        """By one standard deviation, so that a single error which many terms share shows its size in every trial.
+
+        The direction follows from the value, because equal values round alike.
+        """
+        deviation = np.sqrt(variance)
+        if not np.isfinite(deviation.sum()):
+            deviation = np.where(np.isfinite(deviation), deviation, 0)
+        mixed = np.array(values.real, np.float64).view(np.uint64) * (
+            self.random.integers(1 << 63, dtype=np.uint64) | np.uint64(1)
+        )
+        mixed = (mixed ^ (mixed >> np.uint64(32))) * MIXER
+        directions = (np.asarray(mixed << np.uint64(trial)).view(np.float64) for trial in range(len(noisy)))
+        return [np.asarray(one + np.copysign(deviation, direction)) for one, direction in zip(noisy, directions)]
+
+    def _calibrated(self, step: Step, state: _State) -> Variance:
+        propagated = state.variance
+        if propagated is None or step not in self.checkpoints:
+            return propagated
+        sampled = (
+            sum(np.nan_to_num(square(np.asarray(one - state.value)), posinf=0) for one in state.noisy) / self.trials
+        )
+        ratios = np.nan_to_num(sampled / propagated, posinf=0)
+        mean = ratios.sum() / np.count_nonzero(propagated)
+        # One element is enough if it is so far out that chance cannot explain it.
+        is_too_low = mean > HIGHEST_RATIO or ratios.max() > HIGHEST_RATIO + SIGMAS**2 / self.trials
+        # No trial breaks a tie the other way, so after one the trials say too little.
+        is_too_high = 0 < mean < LOWEST_RATIO and not state.has_doubt
+        largest = np.abs(state.value).max(where=np.isfinite(state.value), initial=0)
+        is_lost = (propagated > largest**2) & (not state.has_doubt and largest > 0)
+        if not (is_too_low or is_too_high or is_lost.any()):
+            return propagated
+        if not self.measures:
+            raise _NeedsMoreTrials
+        variance = propagated
+        has_moved = ratios > 0
+        if is_too_low or is_too_high:
+            # In a long iteration the rules' excess grows at another rate for each element, so no one ratio fits all.
+            least = np.minimum(propagated * np.quantile(ratios[has_moved], TYPICAL_QUANTILE), sampled.max())
+            measured = np.where(has_moved, np.maximum(sampled, least) * MARGIN, propagated)
+            variance = np.maximum(measured, propagated) if is_too_low else measured
+        # A row that is masked with a huge number loses all its digits in the rules, but all its elements round alike.
+        usual = variance.max(where=~is_lost, initial=(largest * self.model.base.unit) ** 2)
+        return np.where(is_lost, np.minimum(variance, np.maximum(LOST_MARGIN * sampled, usual)), variance)
+
+
+def _made_finite(variance: Variance, values: np.ndarray) -> Variance:
+    """A value that is not finite has no error. Nor has one that zero times Inf made NaN of: it is saturated."""
+    if variance is None:
+        return None
+    variance = np.asarray(variance)
+    summed = variance.sum()
+    if not summed < LARGEST_VARIANCE:
+        variance = np.where(np.isfinite(values), np.minimum(np.nan_to_num(variance), LARGEST_VARIANCE), 0)
+        summed = variance.sum()
+    if summed == 0:
+        return None
+    return variance if variance.shape == values.shape else np.broadcast_to(variance, values.shape)
