@@ -46,6 +46,7 @@ class Case:
     precision: Precision = field(default_factory=Precision)
     split: tuple[UserSplit, ...] | None = None  # None for the operator's own plan; empty to name no core
     tiling_header: str | None = None
+    scratch: tuple[str, ...] = ()  # the inputs that the kernel may overwrite
 
     # Only for an operator that is a function:
     arguments: Mapping[str, Argument] = field(default_factory=dict)

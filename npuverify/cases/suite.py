@@ -12,7 +12,7 @@ from npuverify.cases.model import Case
 from npuverify.cases.parse.case import parse_case
 from npuverify.cases.parse.entry import Entry, entries_of
 from npuverify.cases.parse.labels import parse_tags
-from npuverify.cases.parse.sweep import count_cases, swept_entries
+from npuverify.cases.parse.sweep import check_sweep_has_effect, count_cases, swept_entries
 from npuverify.cases.selection import BadCase, Selection, offer_names
 from npuverify.cases.value import Value
 from npuverify.core.errors import InputError
@@ -99,11 +99,14 @@ def _cases_in(documents: list[Value], *, place: str) -> Iterator[Case | BadCase]
     for entry in entries:
         try:
             entry.check_keys()
-            swept = list(swept_entries(entry))
+            found = list(map(_parsed, swept_entries(entry)))
+            cases = [case for case in found if isinstance(case, Case)]
+            if len(cases) == len(found):
+                check_sweep_has_effect(entry, cases)
         except InputError as error:
             yield _bad_case(entry, error, is_swept=False)
         else:
-            yield from map(_parsed, swept)
+            yield from found
 
 
 def _parsed(entry: Entry) -> Case | BadCase:

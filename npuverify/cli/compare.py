@@ -35,11 +35,11 @@ def compare(
     GOLDEN is a bundle or its golden.h5, and each of DUMPS a folder or file from one launch; several are repeats.
     If GOLDEN is a folder of bundles, each of DUMPS holds a folder of the same name for every bundle.
     """
-    from npuverify.cli.reporting import finish
+    from npuverify.cli.reporting import finish, of_dumps
     from npuverify.core.errors import InputError
     from npuverify.report.terminal import show
     from npuverify.report.text import case_lines
-    from npuverify.report.verdict import CaseVerdict, SuiteVerdict
+    from npuverify.report.verdict import CaseVerdict
     from npuverify.report.wording.judgement import verdict_of
     from npuverify.run.judge.options import JudgeOptions
     from npuverify.run.judge.places import Unjudged, judge_folders
@@ -61,4 +61,4 @@ def compare(
         else:
             verdicts.append(verdict_of(found))
         show(case_lines(verdicts[-1]))
-    finish(SuiteVerdict(tuple(verdicts)), reports)
+    finish(of_dumps(verdicts), reports)

@@ -30,13 +30,12 @@ def diff(
 
     Each is a FILE, or FILE:ENTRY where a file holds several tensors.
     """
-    from npuverify.cli.reporting import finish
+    from npuverify.cli.reporting import finish, of_dumps
     from npuverify.core.dtypes import canonical
     from npuverify.core.tolerance import Tolerance
     from npuverify.dumps.loose import loose_pair, loose_tensor
     from npuverify.report.terminal import show
     from npuverify.report.text import case_lines
-    from npuverify.report.verdict import SuiteVerdict
     from npuverify.report.wording.judgement import verdict_of
     from npuverify.run.judge.pair import judge_pair
 
@@ -46,4 +45,4 @@ def diff(
     third = loose_tensor(tolerance.third, dtype, shape) if tolerance.third else None
     verdict = verdict_of(judge_pair(dumped, golden, tolerance, dtype=dtype, third=third, split=split))
     show(case_lines(verdict))
-    finish(SuiteVerdict((verdict,)), reports)
+    finish(of_dumps([verdict]), reports)

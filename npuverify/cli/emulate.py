@@ -26,7 +26,7 @@ def emulate(golden: Path, output: Path, order: int | None, fault: str | None, js
     from npuverify.core.errors import InputError
     from npuverify.emulator.faults import Fault
     from npuverify.report.terminal import complain, say
-    from npuverify.run.emulation import check_dump_folder, setting_aside_on_failure
+    from npuverify.run.emulation import clear_for_emulation
     from npuverify.run.emulation import emulate as run
 
     injected = Fault.parse(fault) if fault else None
@@ -37,10 +37,9 @@ def emulate(golden: Path, output: Path, order: int | None, fault: str | None, js
     for path in progress.track(bundles, len(bundles), "cases"):
         folder = output if path == golden else output / path.name
         try:
-            check_dump_folder(folder)
             bundle = open_bundle(path)
-            with setting_aside_on_failure(folder, bundle):
-                run(bundle, order=order, fault=injected).write(folder)
+            clear_for_emulation(folder, bundle.outputs)  # If the run is refused, no earlier one may pass in its place.
+            run(bundle, order=order, fault=injected).write(folder)
             say(f"wrote {folder} (emulated on a CPU{with_fault})")
             reported.append({"name": bundle.name, "path": str(folder), "error": None})
         except InputError as error:

@@ -24,11 +24,11 @@ from npuverify.cli import options
 @click.option("-j", "--jobs", type=options.COUNT, default=1, metavar="N", help="Work on N cases at once.")
 @click.option("--memory", metavar="SIZE", help="For the cases of -j together, such as 16G. Default: half of all.")
 @click.option(
-    "--device-runs", type=options.COUNT, metavar="N", help="Let N launches on the device overlap. Default: 1."
+    "--device-runs", type=options.COUNT, metavar="N", help="Let N launches overlap, each with its {slot}. Default: 1."
 )
 @click.option("--shard", metavar="I/N", help="Only part I of N, counted from 1.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the cases on this Dask cluster.")
-@click.option("--cache", type=options.FOLDER, help="Where bundles are kept. Default: .npuverify/cache.")
+@click.option("--cache", type=options.FOLDER, help="For built-in operators. Default: .npuverify/cache.")
 @click.option("--no-cache", is_flag=True, help="Generate every bundle afresh, and keep none.")
 @options.dense_maps
 @click.option(

@@ -150,13 +150,14 @@ launcher = stacked(
     click.option(
         "--run",
         metavar="CMD",
-        help="A command that runs the kernel. It may use {golden}, {out}, {name}, {dtype}, {shape.NAME}, {attrs.NAME}.",
+        help="A command that runs the kernel. It may use {golden}, {out}, {slot}, {name}, {dtype}, "
+        "{shape.NAME}, {attrs.NAME}.",
         **_into("launching"),
     ),
     click.option(
         "--layout",
         type=click.Choice(["bundle", "sample"]),
-        help="With sample, CMD runs in a folder that has input/input_<tensor>.bin and an empty output/.",
+        help="With sample, CMD runs in a folder that has input/[input_]<tensor>.bin and an empty output/.",
         **_into("launching"),
     ),
     click.option(

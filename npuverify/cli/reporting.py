@@ -1,6 +1,6 @@
 """How a command ends: the summary, the report files, the exit status."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -30,6 +30,18 @@ def finish(suite: SuiteVerdict, reports: Mapping[str, Path]) -> NoReturn:
             complain(f"error: {describe(error)}")
             status = STATUS["error"]
     raise click.exceptions.Exit(status)
+
+
+def of_dumps(verdicts: Sequence[CaseVerdict]) -> SuiteVerdict:
+    """The verdicts on files as one suite, which says so if the emulator wrote any of those files."""
+    from npuverify.dumps.entry import listing
+    from npuverify.dumps.staleness import is_emulated
+
+    emulated = [
+        verdict.name for verdict in verdicts if any(is_emulated(Path(tensor.file)) for tensor in verdict.tensors)
+    ]
+    notes = [f"No device was tested for {listing(emulated)}: the dump is as the built-in CPU emulator wrote it."]
+    return SuiteVerdict(tuple(verdicts), tuple(notes) if emulated else (), {"emulated": bool(emulated)})
 
 
 def write_report(suite: SuiteVerdict, kind: str, path: Path) -> None:

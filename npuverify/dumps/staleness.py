@@ -1,10 +1,12 @@
-"""Signs that the files found for the outputs are left over from an earlier run."""
+"""Signs that the files found for the outputs are not from the last run on a device."""
 
+import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from npuverify.core.errors import InputError
+from npuverify.core.files import checksum
 from npuverify.dumps import formats, hdf5, names, npz
 from npuverify.dumps.arguments import Slot
 from npuverify.dumps.entry import FileEntry, Role
@@ -17,10 +19,14 @@ LOOKALIKE = re.compile(
     r"(?:\.(?:dat|data|raw|safetensors|gz|xz|zst|new|tmp|part|partial|\d+))?",
     re.IGNORECASE,
 )
+EMULATED = "emulated.json"  # It lists the files that the emulator wrote to its folder, with their checksums.
 
 
 def check_fresh(survey: Survey, outputs: dict[Slot, FileEntry], *, mapped: Iterable[FileEntry]) -> None:
-    """`outputs` are those that the search chose. A file that the user mapped is not in doubt."""
+    """`outputs` are those that the search chose. A file that the user mapped is not in doubt.
+
+    File times are no evidence: a copy sets them in any order, and the clock of a board may be wrong.
+    """
     _check_one_launch(outputs)
     mapped_files = {entry.file for entry in mapped}
     in_doubt = {slot: entry for slot, entry in outputs.items() if entry.file not in mapped_files}
@@ -29,12 +35,24 @@ def check_fresh(survey: Survey, outputs: dict[Slot, FileEntry], *, mapped: Itera
         if side == "input" or path in used:
             continue
         for slot, entry in in_doubt.items():
-            doubt = _doubt(survey, path, side, slot)
-            if doubt and _modified(path) > _modified(entry.file):
+            if doubt := _doubt(survey, path, side, slot):
                 raise InputError(
-                    f"{entry.label} may be left from an earlier run: {path} is newer, and {doubt}. "
+                    f"{entry.label} may be left from an earlier run: {path} {doubt}. "
                     f"Remove one of them, or choose with --map {slot.key}=FILE"
                 )
+
+
+def mark_as_emulated(folder: Path, files: Iterable[Path]) -> None:
+    (folder / EMULATED).write_text(json.dumps({file.name: checksum(file) for file in files}))
+
+
+def is_emulated(file: Path) -> bool:
+    """Whether the file still holds what the emulator wrote to it."""
+    try:
+        file = file.resolve()
+        return json.loads(file.with_name(EMULATED).read_bytes())[file.name] == checksum(file)
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
 
 
 def _check_one_launch(outputs: dict[Slot, FileEntry]) -> None:
@@ -63,8 +81,3 @@ def _doubt(survey: Survey, path: Path, side: Role | None, slot: Slot) -> str | N
     if match and survey.arguments.slot(match["name"], side) == slot:
         return f"is named like a dump of {slot}"
     return None
-
-
-def _modified(path: Path) -> int:
-    status = path.stat() if path.exists() else path.lstat()
-    return status.st_mtime_ns

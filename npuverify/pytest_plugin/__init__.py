@@ -1,5 +1,7 @@
 """Case files as pytest tests. pytest always loads this, so the rest of npuverify is imported only when it is used."""
 
+from __future__ import annotations  # pytest 6 lacks most of the names in them.
+
 from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -45,7 +47,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if markers and FIXTURE in metafunc.fixturenames:
         from npuverify.pytest_plugin.case_test import parameters_for
 
-        folder = metafunc.definition.path.parent
+        folder = Path(metafunc.module.__file__).parent
         parameters = [parameter for marker in markers for parameter in parameters_for(marker, folder)]
         metafunc.parametrize(FIXTURE, parameters, indirect=True)
 
@@ -56,13 +58,13 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 
 @pytest.fixture
-def npu_case(request: pytest.FixtureRequest) -> "CaseTest":
+def npu_case(request: pytest.FixtureRequest) -> CaseTest:
     """One case of the files that the test's `npuverify` marker names. The test calls its `check`."""
     from npuverify.pytest_plugin.case_test import CaseTest
 
     if not hasattr(request, "param"):
         pytest.fail(f'`{FIXTURE}` needs a marker that names the cases: @pytest.mark.{MARKER}("cases.yaml")', False)
-    return CaseTest(request.param, request.config.rootpath)
+    return CaseTest(request.param, request.config.rootpath, request.node.nodeid)
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)

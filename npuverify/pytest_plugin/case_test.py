@@ -1,5 +1,7 @@
 """One case, as a test sees it."""
 
+from __future__ import annotations  # pytest 6 lacks most of the names in them.
+
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -7,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+import xxhash
 
 from npuverify.cases.model import Case
 from npuverify.cases.suite import load_suite
@@ -19,7 +22,7 @@ from npuverify.run.folders import HOME, make_folder
 from npuverify.run.judge.options import JudgeOptions
 from npuverify.run.launchers.choice import chosen_launcher
 from npuverify.run.launchers.command import Layout
-from npuverify.run.launchers.in_process import InProcessLauncher
+from npuverify.run.launchers.function import InProcessLauncher
 
 
 class Mismatch(pytest.fail.Exception):  # type: ignore[name-defined]
@@ -52,6 +55,7 @@ def _marks_of(case: Case) -> list[pytest.MarkDecorator]:
 class CaseTest:
     case: Case
     root: Path  # under which the cache and the work folder lie
+    test_id: str
     verdicts: list[CaseVerdict] = field(default_factory=list)
 
     def check(
@@ -81,9 +85,11 @@ class CaseTest:
             repeat=max(repeat, 2) if deterministic else repeat,
             judge=JudgeOptions(deterministic=deterministic),
         )
+        # Each check has a folder of its own, so that it never clears the dump which another one names.
+        folder = f"{self.case.name}-{xxhash.xxh3_64_hexdigest(ascii((self.test_id, len(self.verdicts))).encode())}"
         in_process = nullcontext(InProcessLauncher(kernel)) if kernel else None
         with in_process or chosen_launcher(run=run, layout=layout, timeout=timeout) as launcher:
-            ran = run_case(self.case, launcher, options)
+            ran = run_case(self.case, launcher, options, folder=options.work / folder)
         self.verdicts.append(run_verdict(ran))
         verdict = run_verdict(replace(ran, known_failure=None))  # pytest's own xfail does the excusing
         if verdict.passed:

@@ -1,5 +1,7 @@
 """The HTML report of a pytest run. Verdicts travel on pytest's reports, and so arrive from xdist's workers too."""
 
+from __future__ import annotations  # pytest 6 lacks most of the names in them.
+
 import pickle
 from base64 import b64decode, b64encode
 from dataclasses import replace
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 ATTRIBUTE = "npuverify_verdicts"
 
 
-def attach_verdicts(report: pytest.TestReport, case_test: "CaseTest") -> None:
+def attach_verdicts(report: pytest.TestReport, case_test: CaseTest) -> None:
     verdicts = [replace(verdict, notes=(*verdict.notes, f"test: {report.nodeid}")) for verdict in case_test.verdicts]
     if report.failed and all(verdict.passed for verdict in verdicts):
         verdicts.append(_error(case_test.case.name, report))

@@ -1,8 +1,10 @@
-"""Bundles kept between runs. A run works on its own checked copy, which no launcher or other job can damage."""
+"""Bundles kept between runs. A run works on its own checked copy, which no launcher or other job can damage.
+
+Only goldens that npuverify's own code makes are kept. A user's code may read anything, so no key could vouch for it.
+"""
 
 import json
 import shutil
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,26 +16,25 @@ from npuverify.bundle.write import write_bundle
 from npuverify.cases.model import Case
 from npuverify.core.errors import InputError
 from npuverify.core.files import check_disk
-from npuverify.operators.user_code.sources import have_changed
+from npuverify.operators.registry import BUILT_IN
 from npuverify.run.generate.budget import check_memory, disk_needed
 from npuverify.run.generate.build import build_into
-from npuverify.run.identity import bundle_key, files_behind
-
-SOURCES = "sources.json"  # in each entry: the user's files that its golden rests on, with their checksums
+from npuverify.run.identity import bundle_key
 
 
 def load_or_generate(case: Case, folder: Path, cache: Path | None, dense_maps: bool = False) -> tuple[Bundle, bool]:
     """The case's bundle in the new folder `folder`, and whether it came from the cache."""
     check_memory(case)
     check_disk(disk_needed(case), folder)
-    entry = cache / bundle_key(case, dense_maps) if cache else None
+    is_own_code = case.op in BUILT_IN and case.prepare is None
+    entry = cache / bundle_key(case, dense_maps) if cache and is_own_code else None
     cached = _copy_out(entry, folder, case) if entry else None
     if cached:
         return cached, True
     build_into(case, folder, dense_maps=dense_maps)
     bundle = _open_whole(folder, case)
     if entry and entry.name == bundle_key(case, dense_maps):  # unless an input file changed meanwhile
-        _publish(folder, entry, files_behind(case))
+        _publish(folder, entry)
     return bundle, False
 
 
@@ -44,14 +45,12 @@ def written(bundle: Bundle, folder: Path, dense_maps: bool) -> Bundle:
 
 
 def _copy_out(entry: Path, folder: Path, case: Case) -> Bundle | None:
-    """None if there is no such entry. One that is damaged or out of date is removed."""
+    """None if there is no such entry. One that is damaged is removed."""
     if not entry.exists():
         return None
     with suppress(InputError, OSError, ValueError):
-        sources = json.loads((entry / SOURCES).read_bytes())
-        if not have_changed({Path(file): digest for file, digest in sources.items()}):
-            shutil.copytree(entry, folder, ignore=shutil.ignore_patterns(SOURCES))
-            return _open_whole(folder, case)
+        shutil.copytree(entry, folder)
+        return _open_whole(folder, case)
     shutil.rmtree(folder, ignore_errors=True)
     _withdraw(entry)
     return None
@@ -66,11 +65,10 @@ def _open_whole(folder: Path, case: Case) -> Bundle:
     return replace(bundle, case=case)
 
 
-def _publish(folder: Path, entry: Path, sources: Mapping[Path, str]) -> None:
+def _publish(folder: Path, entry: Path) -> None:
     entry.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".draft-", dir=entry.parent) as draft:
         copy = shutil.copytree(folder, Path(draft, "new"))
-        (copy / SOURCES).write_text(json.dumps({str(file): digest for file, digest in sources.items()}))
         with suppress(OSError):  # another job was first, and a rename never replaces a folder that holds files
             copy.rename(entry)
 

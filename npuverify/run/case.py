@@ -1,6 +1,5 @@
 """One case from start to result: generate, launch, judge. `gate`, `shrink` and pytest all go through here."""
 
-import os
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -20,11 +19,9 @@ from npuverify.run.identity import definition
 from npuverify.run.judge.files import judge_files
 from npuverify.run.judge.options import JudgeOptions
 from npuverify.run.launchers.interface import Launch, Launcher, LaunchError
+from npuverify.run.launchers.log import last_words
 from npuverify.run.levels import Recorded, drifts
 from npuverify.run.result import CaseRun, RunError
-
-TAIL_LINES = 10
-TAIL_BYTES = 2000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,21 +51,25 @@ def run_case(
     *,
     recorded: Recorded | None = None,
     built: Bundle | None = None,
+    folder: Path | None = None,
 ) -> CaseRun:
-    """Whatever is wrong with the case or its launch becomes its result. `built` is its bundle, if that is at hand."""
+    """Whatever is wrong with the case or its launch becomes its result.
+
+    `built` is its bundle, if that is at hand. `folder` replaces the one that has its name in the work folder.
+    """
     started = time.monotonic()
     run = CaseRun(name=case.name, operator=case.operator.name, known_failure=case.known_failure)
     try:
         launcher.check(case)
         run = replace(run, definition=definition(case, options.judge.settings))
-        folder = options.work / case.name
+        folder = folder or options.work / case.name
         with folders.case_folder(folder):
             if built:
                 bundle = written(built, folder / "golden", options.dense_maps)
             else:
                 bundle, cached = load_or_generate(case, folder / "golden", options.cache, options.dense_maps)
                 run = replace(run, cached=cached)
-            run = _launched(run, bundle, launcher, options)
+            run = _launched(run, bundle, launcher, options, folder / "golden")
             if recorded and recorded.definition == run.definition:
                 run = _against_baseline(run, recorded, launcher)
             if run.outcome == "pass" and not options.keep:
@@ -80,9 +81,8 @@ def run_case(
     return replace(run, seconds=time.monotonic() - started)
 
 
-def _launched(run: CaseRun, bundle: Bundle, launcher: Launcher, options: RunOptions) -> CaseRun:
+def _launched(run: CaseRun, bundle: Bundle, launcher: Launcher, options: RunOptions, golden: Path) -> CaseRun:
     """A repeat that ends badly is the last. Those before it are judged all the same."""
-    golden = options.work / bundle.name / "golden"
     seal = {} if launcher.is_emulator else _checksums(golden)
     places = []
     logs = []
@@ -96,7 +96,7 @@ def _launched(run: CaseRun, bundle: Bundle, launcher: Launcher, options: RunOpti
         except HazardError:
             raise
         except EXPECTED as problem:
-            error = _run_error(problem, launch.log, repeat + 1)
+            error = _run_error(problem, repeat + 1)
             break
 
     judgement = None
@@ -104,19 +104,22 @@ def _launched(run: CaseRun, bundle: Bundle, launcher: Launcher, options: RunOpti
         judging = structs.replace(options.judge, may_run_reference=True)
         judgement = judge_files(bundle, places, judging) if places else None
     except EXPECTED as problem:
-        error = error or _run_error(problem, logs[-1], None)
+        error = error or _run_error(problem, None)
     failing = judgement.repeats.failing if judgement and judgement.repeats else ()
     log = logs[failing[0] - 1] if failing and not error else logs[-1]
     hazards = [hazard for hazard in bundle.hazards if hazard.is_error and options.judge.split is None]
-    return replace(run, judgement=judgement, error=error, hazards=hazards, log=log if log.exists() else None)
+    if judgement and launcher.passes_inputs:
+        run = replace(run, changed_inputs=[tensor.name for tensor in judgement.failed if tensor.role == "input"])
+    run = replace(run, judgement=judgement, error=error, hazards=hazards)
+    return replace(run, log=log, last_words=last_words(log)) if log.exists() else run
 
 
 def _launch_once(
     bundle: Bundle, launcher: Launcher, launch: Launch, options: RunOptions, seal: dict[Path, str]
 ) -> Path:
     launch.folder.mkdir()
-    with nullcontext() if launcher.is_emulator else folders.device_slot(options.work, options.device_runs):
-        place = launcher.launch(bundle, launch)
+    with nullcontext(0) if launcher.is_emulator else folders.device_slot(options.work, options.device_runs) as slot:
+        place = launcher.launch(bundle, replace(launch, slot=slot))
     for file, digest in seal.items():
         if not file.is_file() or checksum(file) != digest:
             raise InputError(f"the launcher changed {file}. It may only read {{golden}}, and write to {{out}}")
@@ -129,18 +132,9 @@ def _checksums(folder: Path) -> dict[Path, str]:
     return {file: checksum(file) for file in folder.rglob("*") if file.is_file()}
 
 
-def _run_error(problem: BaseException, log: Path, repeat: int | None) -> RunError:
+def _run_error(problem: BaseException, repeat: int | None) -> RunError:
     mishap = problem.kind if isinstance(problem, LaunchError) else None
-    return RunError(message=describe(problem), mishap=mishap, repeat=repeat, log_tail=_log_tail(log))
-
-
-def _log_tail(log: Path) -> list[str]:
-    if not log.is_file():
-        return []
-    with log.open("rb") as file:
-        size = file.seek(0, os.SEEK_END)
-        file.seek(max(0, size - TAIL_BYTES))
-        return file.read().decode(errors="replace").rstrip().splitlines()[-TAIL_LINES:]
+    return RunError(message=describe(problem), mishap=mishap, repeat=repeat)
 
 
 def _against_baseline(run: CaseRun, recorded: Recorded, launcher: Launcher) -> CaseRun:

@@ -1,7 +1,6 @@
 """A launch of a bundle on the emulator, and its dump."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -16,6 +15,7 @@ from npuverify.core.files import naming_os_errors
 from npuverify.core.layouts import to_stored
 from npuverify.core.packing import to_device
 from npuverify.core.tensor import Spec
+from npuverify.dumps.staleness import is_emulated, mark_as_emulated
 from npuverify.emulator.faults import Fault, Injector
 from npuverify.emulator.machine import blank_outputs, launch
 from npuverify.emulator.memory import Core, Hook
@@ -47,7 +47,10 @@ class Emulation:
     specs: Mapping[str, Spec] = field(default_factory=dict)  # of the outputs
 
     def write(self, folder: str | PathLike[str]) -> None:
-        """As a device would: <tensor>.bin, and workspace.bin from the user pointer on if the launch uses it."""
+        """As a device would: <tensor>.bin, and workspace.bin from the user pointer on if the launch uses it.
+
+        Only files that an earlier emulation wrote are replaced.
+        """
         if not isinstance(folder, str | PathLike):
             raise InputError(f"folder is a {type(folder).__name__}. Accepted: a path")
         folder = Path(folder)
@@ -55,17 +58,19 @@ class Emulation:
             self._write(folder)
 
     def _write(self, folder: Path) -> None:
-        check_dump_folder(folder)
+        has_workspace = any(region.size for region in self.regions.values())
+        names = [*self.outputs, "workspace"] if has_workspace else list(self.outputs)
+        clear_for_emulation(folder, names)
         folder.mkdir(parents=True, exist_ok=True)
         for name, output in self.outputs.items():
-            (folder / f"{name}.bin").unlink(missing_ok=True)  # it may be a link to a golden
             write_tensor(folder / f"{name}.bin", output, self.specs.get(name))
-        if any(region.size for region in self.regions.values()):
+        if has_workspace:
             with (folder / "workspace.bin").open("wb") as file:
                 file.truncate(self.plan.user_workspace)
                 for region in self.plan.regions:
                     file.seek(region.offset)
                     file.write(self.regions[region.name].view(np.uint8).data)
+        mark_as_emulated(folder, [folder / f"{name}.bin" for name in names])
 
 
 def write_tensor(file: Path, values: np.ndarray, spec: Spec | None) -> None:
@@ -74,23 +79,19 @@ def write_tensor(file: Path, values: np.ndarray, spec: Spec | None) -> None:
     file.write_bytes(to_device(to_stored(values, spec), spec.type).data)
 
 
-def check_dump_folder(folder: Path) -> None:
+def clear_for_emulation(folder: Path, tensors: Iterable[str]) -> None:
+    """Remove what an earlier emulation wrote. Refuse the folder if another dump of these tensors is in the way."""
     place = folder.resolve()
     if (place.name in ("input", "output") and (place.parent / GOLDEN).exists()) or (place / MANIFEST).exists():
         raise InputError(f"{folder}: is part of a bundle, whose goldens a dump could overwrite. Choose another folder")
-
-
-@contextmanager
-def setting_aside_on_failure(folder: Path, bundle: Bundle) -> Iterator[None]:
-    """An earlier dump must not outlive a refusal and then pass, yet it may be a device's, so it is only renamed."""
-    try:
-        yield
-    except InputError as error:
-        for file in (folder / f"{name}.bin" for name in bundle.outputs):
-            if file.is_file():
-                set_aside = file.replace(file.with_suffix(".bin.previous"))
-                error.args = (f"{error}. The earlier dump is now {set_aside}",)
-        raise
+    for file in (folder / f"{name}.bin" for name in tensors):
+        if (file.exists() or file.is_symlink()) and not is_emulated(file):
+            raise InputError(
+                f"{file}: exists and is not as the emulator wrote it. It may be a device's dump, so it is left alone. "
+                "Remove it, or choose another folder"
+            )
+    for file in filter(is_emulated, list(folder.glob("*.bin"))):
+        file.unlink()
 
 
 def emulate(bundle: Bundle, *, order: int | None = None, fault: Fault | None = None) -> Emulation:

@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from npuverify.core.errors import InputError
@@ -43,8 +43,6 @@ def remove(folder: Path, names: str) -> None:
             path.unlink()
 
 
-@contextmanager
-def device_slot(work: Path, slots: int) -> Iterator[None]:
-    """Waits for one of `slots` locks, which every process that uses this work folder competes for."""
-    with any_lock([work / f".device{slot}" for slot in range(slots)]):
-        yield
+def device_slot(work: Path, slots: int) -> AbstractContextManager[int]:
+    """Wait for one of `slots` locks, which every process that uses this work folder competes for."""
+    return any_lock([work / f".device{slot}" for slot in range(slots)])

@@ -1,7 +1,6 @@
 """Digests that say whether a case, or the code behind it, is still the same."""
 
 import json
-import os
 import sys
 from collections.abc import Mapping
 from functools import cache
@@ -16,12 +15,10 @@ from npuverify.cases.model import Case
 from npuverify.core.files import checksum
 from npuverify.core.tolerance import Tolerance
 from npuverify.dumps.loose import locate
-from npuverify.operators.function.libraries import import_torch
-from npuverify.operators.registry import BUILT_IN, function_in_file
+from npuverify.operators.registry import function_in_file
 from npuverify.operators.user_code.errors import PACKAGE
 from npuverify.operators.user_code.modules import loaded_file
 from npuverify.operators.user_code.paths import file_and_name
-from npuverify.operators.user_code.sources import checksum_when_first_seen, shared_modules
 
 DEFINITION_DIGITS = 16
 
@@ -35,29 +32,11 @@ def code_digest(case: Case) -> str:
 
 
 def bundle_key(case: Case, dense_maps: bool) -> str:
-    """An operator given by path keeps that path in the key, since the bundle loads it from there."""
+    """All that the bundle of a built-in operator depends on."""
     described = case.as_dict() | {"inputs": _inputs(case)}
     if case.tiling_header:
         described["tiling_header"] = repr(read_tiling_header(case))
-    forms = repr(case.arguments)
-    return _digest([described, forms, code_digest(case), _libraries(case), dense_maps])
-
-
-def files_behind(case: Case) -> dict[Path, str]:
-    """Every file of the user's that may have gone into the case's golden so far, with its checksum then.
-
-    A function may import a module, or read a table, only when it is called. So the key cannot cover these.
-    """
-    if case.op in BUILT_IN and case.prepare is None:
-        return {}
-    files = shared_modules()
-    for file in _user_files(case):
-        loaded = loaded_file(file)
-        if loaded:
-            files |= loaded.sources.checksums
-        elif file.is_file():
-            files[file] = checksum_when_first_seen(file)
-    return files
+    return _digest([described, _own_code(), sys.version, np.__version__, _installed_packages(), dense_maps])
 
 
 def definition(case: Case, settings: Mapping[str, Any]) -> str:
@@ -84,16 +63,6 @@ def _user_files(case: Case) -> list[Path]:
 @cache
 def _own_code() -> str:
     return _digest(sorted((file.name, checksum(file)) for file in PACKAGE.rglob("*.py")))
-
-
-def _libraries(case: Case) -> list[str]:
-    versions = [sys.version, np.__version__, _installed_packages()]
-    if case.op not in BUILT_IN or case.prepare:
-        versions.append(os.environ.get("PYTHONPATH", ""))
-    if (case.arrays or case.operator.arrays) == "torch":
-        with case.with_error_location():
-            versions.append(import_torch(f"operator {case.operator.name}").__version__)
-    return versions
 
 
 @cache

@@ -15,13 +15,13 @@ NO_LOCKS_HERE = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 @contextmanager
-def any_lock(files: Sequence[Path]) -> Iterator[None]:
-    """Waits until it holds one of these files, which are made if need be."""
+def any_lock(files: Sequence[Path]) -> Iterator[int]:
+    """Wait for a lock on one of these files, which are made if need be, and give its position."""
     while True:
-        for file in files:
+        for position, file in enumerate(files):
             with ExitStack() as held:
                 if _try_to_lock(file, held):
-                    yield
+                    yield position
                     return
         time.sleep(RETRY_SECONDS)
 

@@ -16,7 +16,6 @@ class RunError:
     message: str
     mishap: Mishap | None = None  # if it was the launch that ended badly
     repeat: int | None = None  # from 1
-    log_tail: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +24,7 @@ class CaseRun:
     operator: str
     judgement: Judgement | None = None  # of the launches that ended well
     error: RunError | None = None
+    changed_inputs: Sequence[str] = ()  # by the kernel, which may not do that
     hazards: Sequence[Hazard] = ()  # those of error level
     stopped_by_hazards: bool = False  # the emulator does not run such a plan
     known_failure: str | None = None  # as the case declares it
@@ -33,6 +33,7 @@ class CaseRun:
     definition: str = ""  # empty if the case did not get that far
     cached: bool = False
     log: Path | None = None
+    last_words: Sequence[str] = ()  # in that log
     seconds: float = 0
 
     @property

@@ -90,7 +90,31 @@ def test_a_missing_dump_in_a_suite_is_an_error_and_the_rest_are_judged(tmp_path)
 def test_a_refused_emulation_leaves_no_earlier_dump_to_pass():
     launched()
     assert cli("emulate", "golden", "-o", "dump", "--fault", "dropped_tile:core=9").status == 2
-    assert report("golden", "dump")["verdict"] == "error" and Path("dump/out.bin.previous").is_file()
+    assert report("golden", "dump")["verdict"] == "error"
+
+
+def test_emulation_replaces_its_own_dump_but_not_a_devices():
+    bundle = launched()
+    assert cli("emulate", "golden", "-o", "dump", "--order", 1).status == 0
+    edit("dump/out.bin", np.float32, 0, 7)
+    from_the_device = Path("dump/out.bin").read_bytes()
+    for fault in ([], ["--fault", "dropped_tile:core=9"]):
+        ran = cli("emulate", "golden", "-o", "dump", *fault)
+        assert ran.status == 2 and "left alone" in ran.text
+    with pytest.raises(nv.InputError, match="left alone"):
+        nv.emulate(bundle).write("dump")
+    assert Path("dump/out.bin").read_bytes() == from_the_device
+
+
+def test_a_dump_is_called_emulated_until_a_device_replaces_it():
+    launched()
+    shutil.copytree("dump", "copy")
+    commands = [("compare", "golden", "copy"), ("diff", "copy/out.bin", "golden/output/out.bin", "--dtype", "fp32")]
+    for is_emulated in (True, False):
+        for command in commands:
+            assert ("No device was tested" in cli(*command, "--json", "report.json").text) == is_emulated
+            assert json.loads(Path("report.json").read_text())["emulated"] == is_emulated
+        edit("copy/out.bin", np.float32, 0, 7)
 
 
 @pytest.mark.parametrize(("resize", "hint"), [(lambda raw: raw[:-4], "bytes"), (lambda raw: raw * 2, "twice the size")])

@@ -14,7 +14,7 @@ from npuverify.dumps import find_dump, read_entries
 
 Y = ramp(6)
 SPEC = Spec("float32", (6,))
-NEWER_FILES = {
+RIVALS = {
     "y.dat": Y.tobytes(),
     "y": Y.tobytes(),
     "output/y.raw": Y.tobytes(),
@@ -35,15 +35,14 @@ def find(folder, **mapping):
     return find_dump(folder, "case", {"y": SPEC}, {}, {key: Path(file) for key, file in mapping.items()}).outputs["y"]
 
 
-@pytest.mark.parametrize("name", NEWER_FILES)
-def test_a_newer_file_that_may_be_the_dump(tmp_path, name):
+@pytest.mark.parametrize("name", RIVALS)
+@pytest.mark.parametrize("time", [1000, 2000, 3000])
+def test_another_file_that_may_be_the_dump_whatever_its_time(tmp_path, name, time):
     put(tmp_path / "y.bin", Y, time=2000)
-    put(tmp_path / name, NEWER_FILES[name], time=3000)
-    with pytest.raises(InputError, match=r"y\.bin may be left from an earlier run: .* is newer"):
+    put(tmp_path / name, RIVALS[name], time=time)
+    with pytest.raises(InputError, match=r"y\.bin may be left from an earlier run"):
         find(tmp_path)
     assert same(find(tmp_path, y="y.bin").data, Y)
-    put(tmp_path / name, NEWER_FILES[name], time=1000)
-    assert same(find(tmp_path).data, Y)
 
 
 @pytest.mark.parametrize("name", ["y.txt", "y.png", "y.bin.old", "z.dat", "input/y.dat", "golden.dat"])

@@ -20,6 +20,7 @@ class Device:
     """The emulator in this process, with whichever fault `bug` picks for the bundle."""
 
     is_emulator = False
+    passes_inputs = False
 
     def __init__(self, bug):
         self.bug, self.launched = bug, []

@@ -2,18 +2,15 @@
 
 import os
 import py_compile
-import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-import xxhash
 from run.gating import COPY, gate, sh
 from support import write
 
 import npuverify as nv
-from npuverify.run import identity
 
 CASE = "{op: 'op.py:f', name: NAME, inputs: {x: {values: [1, 1]}}}"
 OPERATORS = {
@@ -39,10 +36,10 @@ def set_factor(folder, factor):
 
 
 def gated(folder):
-    """The golden's factor, and whether it came from the cache."""
+    """The golden's factor."""
     ran = gate("--run", sh(COPY), "--keep", cases=folder)
     assert ran.status == 0, ran.text
-    return np.fromfile(f".npuverify/gate/{folder}/dump1/out.bin", np.float32)[0], bool(ran.report["from_cache"])
+    return np.fromfile(f".npuverify/gate/{folder}/dump1/out.bin", np.float32)[0]
 
 
 @pytest.mark.parametrize("style", OPERATORS)
@@ -58,17 +55,21 @@ def test_each_operator_has_its_own_helpers(style):
 @pytest.mark.parametrize("style", OPERATORS)
 def test_an_edited_helper_makes_a_new_golden(style):
     operator("op", 2, style)
-    assert [gated("op"), gated("op")] == [(2, False), (2, True)]
+    assert gated("op") == 2
     set_factor("op", 3)
-    assert [gated("op"), gated("op")] == [(3, False), (3, True)]
+    assert gated("op") == 3
 
 
-def test_a_table_that_the_function_reads_counts_too():
-    write("op/op.py", "import pathlib\ndef f(x): return x * int((pathlib.Path(__file__).parent / 'n').read_text())")
+@pytest.mark.parametrize(
+    "factor", ["int(os.environ['FACTOR'])", "len(os.listdir('scales'))", "int(os.popen('ls scales | wc -l').read())"]
+)
+def test_whatever_a_reference_reads_counts(factor, monkeypatch):
+    write("op/op.py", f"import os\ndef f(x): return x * {factor}")
     write("op/case.yaml", CASE.replace("NAME", "op"))
-    for factor in (2, 3):
-        write("op/n", str(factor))
-        assert gated("op") == (factor, False)
+    for count in (1, 2):
+        monkeypatch.setenv("FACTOR", str(count))
+        write(f"scales/{count}", "")
+        assert gated("op") == count
 
 
 def test_a_module_of_the_callers_does_not_stand_in_for_a_helper(monkeypatch):
@@ -89,19 +90,10 @@ def test_stray_files_do_not_matter():
     write("op/op.py", "import colorsys, click\ndef f(x): return x * 2")
     write("op/case.yaml", CASE.replace("NAME", "op"))
     write("op/colorsys.py", "raise SystemExit")
-    assert gated("op") == (2, False)
+    assert gated("op") == 2
     write("op/click.py", "this is no Python")
     Path("op/.#op.py").symlink_to("nowhere")
-    assert gated("op") == (2, True)
-
-
-def test_another_version_of_a_library_makes_a_new_golden(monkeypatch):
-    operator("op", 2)
-    gated("op")
-    write("site-packages/scipy-99.dist-info/RECORD", "")
-    monkeypatch.syspath_prepend("site-packages")
-    monkeypatch.setattr(identity, "_installed_packages", identity._installed_packages.__wrapped__)
-    assert gated("op") == (2, False)
+    assert gated("op") == 2
 
 
 @pytest.fixture
@@ -123,49 +115,15 @@ def test_a_helper_beside_the_file_wins_over_one_that_another_operator_imported(o
     assert [nv.generate(case).expected_arrays()["out"][0] for case in cases * 2] == [2, 3, 2, 3]
 
 
-def test_what_a_shared_module_read_counts_for_every_operator(on_the_path):
-    table = write("table", "2").absolute()
-    write(on_the_path / "shared.py", f"FACTOR = int(open({str(table)!r}).read())")
-    for folder in ("first", "second"):
-        write(f"{folder}/op.py", "import shared\ndef f(x): return x * shared.FACTOR")
-        write(f"{folder}/case.yaml", CASE.replace("NAME", folder))
-    assert [gated("first"), gated("second"), gated("second")] == [(2, False), (2, False), (2, True)]
-    write(table, "3")
-    assert not gated("second")[1]
-
-
-def test_a_mapped_file_counts():
-    write("op/op.py", "import numpy\ndef f(x): return x * int(numpy.memmap('table', 'u1')[0])")
-    write("op/case.yaml", CASE.replace("NAME", "op"))
-    for factor in (2, 3):
-        Path("table").write_bytes(bytes([factor]))
-        assert gated("op") == (factor, False)
-
-
-def test_a_compiled_library_counts():
-    library = shutil.copy(xxhash._xxhash.__file__, "library.so")
-    write("op/op.py", "import ctypes\ndef f(x): return ctypes.CDLL('./library.so') and x * 2")
-    write("op/case.yaml", CASE.replace("NAME", "op"))
-    assert [gated("op"), gated("op")] == [(2, False), (2, True)]
-    with Path(library).open("ab") as file:
-        file.write(b"rebuilt")
-    assert gated("op") == (2, False)
-
-
-def test_another_pythonpath_makes_a_new_golden(monkeypatch):
-    operator("op", 2)
-    gated("op")
-    monkeypatch.setenv("PYTHONPATH", "elsewhere")
-    assert gated("op") == (2, False)
-
-
 def test_a_helper_that_is_loaded_by_its_path_runs_no_stale_bytecode():
     loading = "spec = util.spec_from_file_location('m', 'op/lib/maths.py')\nmaths = util.module_from_spec(spec)"
     operator("op", 2)
     write("op/op.py", f"from importlib import util\n{loading}\nspec.loader.exec_module(maths)\nf = maths.times")
     py_compile.compile("op/lib/maths.py", invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
     set_factor("op", 3)
-    assert gated("op") == (3, False)
+    assert gated("op") == 3
+    set_factor("op", 4)
+    assert gated("op") == 4
 
 
 def test_a_file_that_is_run_again_for_prepare_gives_the_reference_too():

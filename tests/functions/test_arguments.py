@@ -170,6 +170,35 @@ def test_init_writes_a_case_that_generates():
     assert cli("gen", "cases", "-o", "golden").status == cli("conform", "cases").status == 0
 
 
+@pytest.mark.parametrize(
+    ("keys", "idle"),
+    [
+        ("shape: {n: 8}, inputs: {arg0: [8]}, sweep: {n: [8, 1001]}", "n"),
+        ("inputs: {arg0: [m]}, sweep: {m: [1, 2], shape.n: [8, 9]}", "shape.n"),
+        ("inputs: {arg0: {shape: [8], dtype: float32}}, sweep: {dtype: [float16, bfloat16]}", "dtype"),
+        ("inputs: {arg0: [8]}, sweep: {dtype: [float16, fp16]}, name: a", "dtype"),
+    ],
+)
+def test_a_sweep_that_changes_nothing_is_refused(keys, idle):
+    write("case.yaml", f"{{op: numpy.sum, {keys}}}")
+    with pytest.raises(nv.InputError, match=f"case.yaml:1: sweep.{idle}: changes no tensor"):
+        nv.load_cases("case.yaml")
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "inputs: {arg0: [8]}, split: {cores: n}, sweep: {shape.n: [2, 4]}",
+        "inputs: {arg0: [8]}, outputs: {y: {capacity: n}}, sweep: {shape.n: [8, 9]}",
+        "inputs: {arg0: [8, 8]}, sweep: {axis: [0, 1]}",
+        "inputs: {arg0: [8]}, sweep: {inputs.out: [null, {shape: [n]}], shape.n: [8, 9]}, name: a",
+    ],
+)
+def test_a_sweep_may_reach_something_else_or_only_some_cases(keys):
+    write("case.yaml", f"{{op: numpy.cumsum, {keys}}}")
+    assert len(nv.load_cases("case.yaml")) > 1
+
+
 def test_a_sweep_with_full_width_commas_is_refused():
     write("case.yaml", "op: numpy.sum\ninputs: {arg0: [2, 3]}\nsweep: {axis: [0\uff0c1]}")
     with pytest.raises(nv.InputError, match="full-width comma"):

@@ -8,7 +8,7 @@ from support import need
 import npuverify as nv
 from npuverify.operators.registry import function_in_file
 from npuverify.run.case import RunOptions, run_case
-from npuverify.run.launchers.in_process import InProcessLauncher
+from npuverify.run.launchers.function import InProcessLauncher
 
 FOLDERS = sorted(file.parent for file in (Path(__file__).parents[2] / "examples/functions").glob("*/cases.yaml"))
 

@@ -19,7 +19,6 @@ def kernel(x, how):
     print("launching", how)
     assert x.dtype == np.float16
     y = x * 2
-    x[...] = 0
     if how == "crash": ctypes.string_at(0)
     if how == "exit": os._exit(0)
     if how == "sys_exit": sys.exit(0)
@@ -68,6 +67,44 @@ def test_a_mishap_is_that_cases_error_and_the_next_gets_a_new_worker(how, messag
     assert len(set(pids())) == 2 and not any(map(alive, pids()))
 
 
+def test_a_crash_report_shows_the_kernels_last_words_and_its_own_frame():
+    suite("crash")
+    last_words, fatal, frame = gate(*CALL).report["cases"][0]["summary"][1:]
+    assert last_words == "| launching crash" and "Segmentation fault" in fatal and frame.endswith("in kernel")
+
+
+FINALISES = """
+import atexit, pathlib, time
+
+@atexit.register
+def finalise():
+    time.sleep(0.1)
+    pathlib.Path("finalised").touch()
+"""
+
+
+@pytest.mark.parametrize(("how", "jobs"), [("right", 1), ("right", 2), ("raise", 1)])
+def test_the_worker_runs_its_exit_handlers(how, jobs):
+    suite(how)
+    write("kernel.py", KERNEL + FINALISES)
+    gate(*CALL, "-j", jobs)
+    assert Path("finalised").exists()
+
+
+def test_each_slot_has_a_worker_that_knows_it_from_the_start():
+    suite("right", "right")
+    write(
+        "kernel.py",
+        "import os, pathlib, time\n"
+        "SLOT = os.environ['NPUVERIFY_SLOT']\n"
+        "def kernel(x, how):\n"
+        "    pathlib.Path(SLOT).touch()\n"
+        "    while not (os.path.exists('0') and os.path.exists('1')): time.sleep(0.02)\n"
+        "    return 2 * x",
+    )
+    assert gate(*CALL, "-j", 2, "--device-runs", 2, "--timeout", 60).status == 0
+
+
 def test_a_result_of_the_wrong_shape_is_an_error():
     suite("short")
     assert "has shape [7], but [8] is expected" in gate(*CALL).text
@@ -107,11 +144,11 @@ def test_torch_tensors_in_their_stored_dtypes_and_in_place():
     assert gate(*CALL).status == 0
 
 
-def test_jobs_the_cache_and_a_baseline_work_with_functions():
+def test_jobs_and_a_baseline_work_with_functions():
     suite("right", "wrong", "right")
     first = gate(*CALL, "-j", 2, "--baseline", "base.json", "--update-baseline")
     second = gate(*CALL, "--baseline", "base.json")
-    assert first.verdicts == second.verdicts and len(second.report["from_cache"]) == 3
+    assert first.verdicts == second.verdicts
     assert second.report["baseline"]["new"] == ["wrong1"] and "no drift" in second.text
 
 

@@ -15,9 +15,17 @@ def test_the_sample_layout():
     suite("a")
     write("main.sh", LIST_AND_COPY)
     assert gate("--run", f"sh main.sh {Path('listing').absolute()}", "--layout", "sample").status == 0
-    inputs = [f"input_{name}.bin" for name in ("bias", "tiling", "weight", "x")]
-    assert Path("listing").read_text().split() == ["input:", *inputs, "output:"]
+    inputs = [f"{prefix}{name}.bin" for name in ("bias", "tiling", "weight", "x") for prefix in ("", "input_")]
+    assert set(Path("listing").read_text().split()) == {"input:", *inputs, "output:"}
     assert gate("--run", "true", "--layout", "sample").status == 2
+
+
+def test_a_sample_reads_its_input_by_either_name_and_its_complaint_is_shown():
+    write("suite.yaml", "{op: numpy.copy, inputs: {arg0: [4]}}")
+    for name in ("arg0", "input_arg0"):
+        assert gate("--run", f"cp input/{name}.bin output/output.bin", "--layout", "sample").status == 0
+    ran = gate("--run", sh("cat input/x1.bin; head -c 16 /dev/zero > output/output.bin"), "--layout", "sample")
+    assert ran.status == 1 and "the launch printed: cat: input/x1.bin" in ran.text
 
 
 def test_placeholders_and_variables_give_the_dtype_the_shape_and_the_attributes():

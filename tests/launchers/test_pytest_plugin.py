@@ -1,9 +1,13 @@
+import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from support import write
+
+from npuverify import pytest_plugin
 
 CASES = """
 op: numpy.abs
@@ -60,6 +64,29 @@ def test_cases_are_tests_and_one_option_writes_the_report(project, options):
     outcomes, printed = run_pytest("--npuverify-html", "report.html", *options)
     assert outcomes == OUTCOMES and "core 1" in printed and "never written" in printed
     assert "6 cases: 1 passed, 2 failed, 2 could not be judged, 1 known to fail" in Path("report.html").read_text()
+
+
+TWO_KERNELS = """
+import pytest
+
+@pytest.mark.npuverify("cases.yaml", names="right")
+@pytest.mark.parametrize("factor", [2, 1, 3])
+def test_abs(npu_case, factor):
+    npu_case.check(lambda x: factor * abs(x))
+"""
+
+
+def test_each_failing_test_keeps_its_own_dump(project):
+    write("tests/test_kernel.py", TWO_KERNELS)
+    dumps = set(re.findall(r"from (\S+out\.bin)", run_pytest()[1]))
+    assert len({Path(dump).read_bytes() for dump in dumps}) == 2
+
+
+def test_the_plugin_loads_without_the_names_that_pytest_6_lacks(monkeypatch):
+    for name in ("Parser", "Config", "Metafunc", "CallInfo", "Mark", "MarkDecorator", "TestReport", "CollectReport"):
+        monkeypatch.delattr(pytest, name)
+    for file in Path(pytest_plugin.__file__).parent.glob("*.py"):
+        assert runpy.run_path(str(file))["pytest"] is pytest
 
 
 def test_k_and_last_failed(project):

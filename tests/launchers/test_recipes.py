@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -23,7 +24,7 @@ def test_each_recipe_runs_with_a_stand_in(tmp_path):
     commands = follow(
         [block for block in blocks if not block[1]],
         tmp_path,
-        PYTHONPATH=str(STAND_INS),
+        PYTHONPATH=os.pathsep.join([str(STAND_INS), *sys.path]),
         PATH=f"{STAND_INS}{os.pathsep}{os.environ['PATH']}",
         HOME=str(tmp_path),
     )

@@ -4,6 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from run.gating import COPY, DOUBLE, ZEROS, gate, sh, started, suite
+from support import write
+
+from npuverify.run import identity
 
 pytestmark = pytest.mark.usefixtures("in_own_folder")
 
@@ -19,6 +22,21 @@ def test_a_bundle_is_reused_until_its_case_changes():
     assert [reused(), reused(), reused("--no-cache"), reused("--dense-maps")] == [False, True, False, False]
     suite("a", seed=1)
     assert not reused()
+
+
+def test_another_version_of_a_library_makes_a_new_golden(monkeypatch):
+    suite("a")
+    reused()
+    write("site-packages/numba-99.dist-info/RECORD", "")
+    monkeypatch.syspath_prepend("site-packages")
+    monkeypatch.setattr(identity, "_installed_packages", identity._installed_packages.__wrapped__)
+    assert not reused()
+
+
+def test_a_built_in_with_prepare_is_not_cached():
+    write("prepare.py", "def prepare(x): pass")
+    suite("a", prepare="prepare.py:prepare")
+    assert [reused(), reused()] == [False, False]
 
 
 def test_input_files_count_by_their_bytes_wherever_they_lie():

@@ -76,9 +76,9 @@ def test_launches_do_not_overlap_by_default_nor_cases_beyond_the_budget(options)
     assert gate("-j", 2, "--run", sh(EXCLUSIVE), *options).status == 0
 
 
-def test_launches_overlap_on_request():
+def test_launches_overlap_on_request_and_each_knows_its_slot():
     suite("a", "b")
-    meet = f"touch $NPUVERIFY_NAME; until [ -e a ] && [ -e b ]; do sleep 0.02; done; {COPY}"
+    meet = f"touch {{slot}}-$NPUVERIFY_SLOT; until [ -e 0-0 ] && [ -e 1-1 ]; do sleep 0.02; done; {COPY}"
     assert gate("-j", 2, "--device-runs", 2, "--timeout", 60, "--run", sh(meet)).status == 0
 
 
@@ -123,6 +123,19 @@ def test_a_cluster_gives_the_same_verdicts_though_a_worker_is_killed_midway():
     with local_cluster(2) as running:
         spread = gate("--run", sh(script), "--scheduler", running.scheduler_address, "--no-cache")
     assert Path("killed").exists() and spread.findings == alone.findings
+
+
+def test_a_cluster_keeps_neither_the_kernel_nor_the_reference_of_an_earlier_run():
+    table = Path("factor").absolute()
+    Path("golden.py").write_text(f"FACTOR = int(open({str(table)!r}).read())\ndef f(x): return x * FACTOR")
+    Path("suite.yaml").write_text("{op: 'golden.py:f', inputs: {x: [8]}}")
+    statuses = []
+    with local_cluster(1) as running:
+        for in_reference, in_kernel in ((2, 2), (2, 3), (3, 3)):
+            table.write_text(str(in_reference))
+            Path("kernel.py").write_text(f"def f(x): return x * {in_kernel}")
+            statuses.append(gate("--call", "kernel.py:f", "--scheduler", running.scheduler_address).status)
+    assert statuses == [0, 1, 0]
 
 
 def test_a_scheduler_that_is_unreachable_or_has_no_worker(monkeypatch):

@@ -5,19 +5,23 @@ adds to `sys.path`, is in `sys.modules` only while its code runs. Installed pack
 """
 
 import importlib.util
+import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 import xxhash
 
 from npuverify.core.errors import InputError
-from npuverify.operators.user_code.errors import wrap_user_errors
-from npuverify.operators.user_code.sources import FromSource, SharedFromSource, Sources, is_installed, location_of
+from npuverify.operators.user_code.errors import PACKAGE, wrap_user_errors
+
+PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
+NOT_THE_USERS = (f"{PACKAGE}/", f"{Path(os.__file__).parent}/")
 
 _files: dict[Path, "UserFile"] = {}
 _running: list["UserFile"] = []  # the last one's imports are in place
@@ -26,11 +30,17 @@ _lock = threading.RLock()  # `sys.modules` belongs to every thread
 
 def load_file(path: Path) -> "UserFile":
     """The file is run once, and again only if it, or code that it imported, has been edited since."""
-    if path not in _files or _files[path].sources.code_has_changed():
+    if path not in _files or _files[path].is_expired or _files[path].was_edited():
         if not path.is_file():
             raise InputError(f"no such file: {path}")
         _files[path] = UserFile(path)
     return _files[path]
+
+
+def expire_files() -> None:
+    """Have `load_file` run each file again. Whatever one has read as it ran may have changed since."""
+    for file in list(_files.values()):
+        file.is_expired = True
 
 
 def loaded_file(path: Path) -> "UserFile | None":
@@ -42,10 +52,25 @@ def imports_of(path: Path) -> AbstractContextManager[None]:
     return _files[path].running() if path in _files else nullcontext()
 
 
+@cache
+def is_installed(path: str) -> bool:
+    """Whether a file or folder is part of Python, of npuverify or of an installed package."""
+    path = f"{path}/"
+    return path.startswith(NOT_THE_USERS) or any(folder in path for folder in PACKAGE_FOLDERS)
+
+
+def location_of(spec: ModuleSpec) -> str:
+    """A module's file, or the first folder of a package that has none. Empty for one that is built in."""
+    if spec.has_location:
+        return spec.origin or ""
+    return next(iter(spec.submodule_search_locations or ()), "")
+
+
 class UserFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.sources = Sources()
+        self.is_expired = False
+        self._sources: dict[tuple[str, Path], bytes] = {}  # of each module that it has run, itself included
         self._folders: list[str] = []  # that its code has added to sys.path
         self._own_names: set[str] = set()  # of the top-level modules that it alone sees
         self._own_modules: dict[str, ModuleType] = {}
@@ -53,15 +78,18 @@ class UserFile:
         self._others_path: list[str] = []
 
         name = f"npuverify_file_{xxhash.xxh3_64_hexdigest(bytes(path))}"
-        loader = FromSource(name, str(path))
+        loader = SourceFileLoader(name, str(path))
         self.module = importlib.util.module_from_spec(ModuleSpec(name, loader, origin=str(path)))
         self.module.__file__ = str(path)
         sys.modules[name] = self.module
         self._beside = {entry.name.partition(".")[0] for entry in path.parent.iterdir()}
         with wrap_user_errors(path), self.running():
-            self.sources.add(path)
             loader.exec_module(self.module)
-        self.digest_when_loaded = self.sources.code_digest()
+        own = [source for (module, _), source in self._sources.items() if module == name or self._is_own(module)]
+        self.digest_when_loaded = xxhash.xxh3_64_hexdigest(b"".join(own))
+
+    def was_edited(self) -> bool:
+        return any(not path.is_file() or path.read_bytes() != source for (_, path), source in self._sources.items())
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -75,8 +103,7 @@ class UserFile:
             _running.append(self)
             self._put_imports_in_place()
             try:
-                with self.sources.recording():
-                    yield
+                yield
             finally:
                 self._take_imports_away()
                 _running.pop()
@@ -85,15 +112,8 @@ class UserFile:
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         """As a finder on `sys.meta_path`. None leaves the import to Python."""
-        spec = self._find_top_level(name) if path is None else self._find_inside_package(name, path)
-        if spec and isinstance(spec.loader, SourceFileLoader):
-            is_own = name.partition(".")[0] in self._own_names
-            spec.loader = (FromSource if is_own else SharedFromSource)(name, spec.loader.path)
-        elif spec and spec.has_location:  # an extension module, which Python does not open itself
-            self.sources.add(Path(location_of(spec)))
-        return spec
-
-    def _find_top_level(self, name: str) -> ModuleSpec | None:
+        if path is not None:
+            return None
         shared = PathFinder.find_spec(name, self._others_path)
         if name in sys.stdlib_module_names or (shared and is_installed(location_of(shared))):
             return None
@@ -108,8 +128,15 @@ class UserFile:
         self._own_names.add(name)
         return own
 
-    def _find_inside_package(self, name: str, path: Sequence[str]) -> ModuleSpec | None:
-        return None if all(map(is_installed, path)) else PathFinder.find_spec(name, path)
+    def _is_own(self, module: str) -> bool:
+        return module.partition(".")[0] in self._own_names
+
+    def _get_code(self, loader: SourceFileLoader, name: str) -> CodeType | None:
+        """A user's module never runs from cached bytecode, which misses an edit of the same size in the same second."""
+        if is_installed(os.fspath(loader.path)):
+            return super(SourceFileLoader, loader).get_code(name)
+        source = self._sources[name, Path(loader.path).absolute()] = loader.get_data(loader.path)
+        return loader.source_to_code(source, loader.path)
 
     def _namesakes_elsewhere(self) -> set[str]:
         """The modules beside this file whose names this process has already given to other files of the user's."""
@@ -129,8 +156,11 @@ class UserFile:
         self._others_path = list(sys.path)
         sys.path[:0] = self._folders
         sys.meta_path.insert(0, self)
+        # A finder would miss a helper that is loaded by its path.
+        SourceFileLoader.get_code = lambda loader, name: self._get_code(loader, name)  # type: ignore
 
     def _take_imports_away(self) -> None:
+        del SourceFileLoader.get_code
         sys.meta_path.remove(self)
         self._folders = [folder for folder in sys.path if folder not in self._others_path and not is_installed(folder)]
         sys.path[:] = [folder for folder in sys.path if folder not in self._folders]
@@ -140,5 +170,5 @@ class UserFile:
     def _take_own_names(self) -> dict[str, ModuleType]:
         if not self._own_names:
             return {}
-        names = [name for name in list(sys.modules) if name.partition(".")[0] in self._own_names]
+        names = [name for name in list(sys.modules) if self._is_own(name)]
         return {name: sys.modules.pop(name) for name in names}

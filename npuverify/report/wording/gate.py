@@ -5,17 +5,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from msgspec import structs
+
 from npuverify.core import words
 from npuverify.explore.coverage import Coverage
 from npuverify.report.verdict import CaseVerdict, SuiteVerdict
 from npuverify.report.wording.coverage import coverage_json, coverage_text
-from npuverify.report.wording.judgement import verdict_of
+from npuverify.report.wording.judgement import OTHER_INPUTS, verdict_of
 from npuverify.run.levels import Drift
 from npuverify.run.result import CaseRun
 from npuverify.run.suite.ledger import Differences
 from npuverify.run.suite.runner import SuiteRun
 
 EMULATED = "No device was tested: every dump came from the built-in CPU emulator. --run CMD tests a kernel."
+CHANGED_INPUTS = (
+    "The kernel changed its input {names}. An input must come back as it was, unless the case marks it `scratch: true`."
+)
 MAX_NAMED = 10
 MAX_DRIFTS_SHOWN = 5
 MEANINGS = {
@@ -28,10 +33,12 @@ MEANINGS = {
 
 def run_verdict(run: CaseRun) -> CaseVerdict:
     """With paths from the current folder: a report that leaves this machine is better off without the rest."""
-    judged = verdict_of(run.judgement) if run.judgement else CaseVerdict(run.name, run.outcome, run.operator)
+    judged = _judged(run)
     notes = list(judged.notes)
     if not run.stopped_by_hazards:
         notes += [f"launched despite hazard {hazard.id}: {hazard.message}" for hazard in run.hazards]
+    if run.mismatched and not run.error:  # A sample that cannot open an input says so, and goes on.
+        notes += [f"the launch printed: {line}" for line in run.last_words]
     if run.known_failure and run.outcome == "error":
         notes.append("`known_failure` excuses only a mismatch or a hazard")
     return replace(
@@ -62,6 +69,20 @@ def suite_verdict(suite: SuiteRun, covered: Sequence[Coverage]) -> SuiteVerdict:
     return SuiteVerdict(tuple(map(run_verdict, suite.runs)), tuple(notes), extra)
 
 
+def _judged(run: CaseRun) -> CaseVerdict:
+    """A changed input gets no diagnosis, since its values are no attempt at a result."""
+    if run.judgement is None:
+        return CaseVerdict(run.name, run.outcome, run.operator)
+    if not run.changed_inputs:
+        return verdict_of(run.judgement)
+    tensors = [
+        structs.replace(tensor, findings=None) if tensor.role == "input" else tensor for tensor in run.judgement.tensors
+    ]
+    verdict = verdict_of(structs.replace(run.judgement, tensors=tensors))
+    changed = CHANGED_INPUTS.format(names=_listed(run.changed_inputs))
+    return replace(verdict, summary=(changed, *(line for line in verdict.summary if line != OTHER_INPUTS)))
+
+
 def _run_lines(run: CaseRun) -> Iterator[str]:
     if run.stopped_by_hazards:
         hazards = [f"hazard {hazard.id}: {hazard.message}" for hazard in run.hazards]
@@ -69,7 +90,7 @@ def _run_lines(run: CaseRun) -> Iterator[str]:
     if run.error:
         is_later_repeat = run.error.repeat is not None and run.error.repeat > 1
         yield f"In repeat {run.error.repeat}, {run.error.message}" if is_later_repeat else run.error.message
-        yield from (f"| {line}" for line in run.error.log_tail)
+        yield from (f"| {line}" for line in run.last_words)
     elif run.known_failure and not run.mismatched:
         yield f"It passes now, but is declared a known failure ({run.known_failure}). Remove `known_failure`."
     grown = [drift for drift in run.drifts if drift.has_grown]

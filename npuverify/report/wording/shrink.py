@@ -50,8 +50,8 @@ def _outcome(attempt: Attempt) -> str:
         )
     outcome = f"fails with {_failure_text(attempt.failure)}"
     # So that a launcher which is merely set up wrongly is noticed before its crash is shrunk.
-    if error and error.mishap == "crash" and error.log_tail:
-        outcome += f". Its output ends: {error.log_tail[-1]}"
+    if error and error.mishap == "crash" and attempt.run.last_words:
+        outcome += f". Its output ends: {attempt.run.last_words[-1]}"
     return outcome
 
 

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
@@ -29,6 +30,7 @@ class CommandLauncher:
     timeout: float | None = None  # seconds
     layout: Layout = "bundle"
     cwd: Path = field(default_factory=Path.cwd)  # a worker's own may differ
+    passes_inputs = False
     is_emulator = False
 
     def __post_init__(self) -> None:
@@ -54,7 +56,8 @@ class CommandLauncher:
             words = [self._from_anywhere(word) for word in words]
             cwd = launch.folder
             out = launch.folder / "output"
-        values = {"golden": str(launch.golden), "out": str(out), **placeholders.values_of(bundle.case)}
+        values = {"golden": str(launch.golden), "out": str(out), "slot": str(launch.slot)}
+        values |= placeholders.values_of(bundle.case)
         arguments = placeholders.filled_in(words, values)
         with guarded_process(
             arguments, cwd=cwd, log=launch.log, variables=placeholders.variables_of(values)
@@ -74,11 +77,15 @@ class CommandLauncher:
 
 
 def _lay_out_as_a_sample(launch: Launch) -> None:
-    """As the main.cpp of an Ascend C sample expects its folder."""
+    """Some Ascend C samples read input/input_x.bin, and others input/x.bin, so each file has both names."""
     for name in SAMPLE_FOLDERS:
         (launch.folder / name).mkdir()
-    for file in [*(launch.golden / "input").iterdir(), *launch.golden.glob(TILING)]:
+    files = [*(launch.golden / "input").iterdir(), *launch.golden.glob(TILING)]
+    for file in files:
         shutil.copyfile(file, launch.folder / "input" / f"input_{file.name}")
+    for file in files:
+        with suppress(FileExistsError):  # The case has both `x` and `input_x`.
+            (launch.folder / "input" / file.name).symlink_to(f"input_{file.name}")
 
 
 def _check_command(command: str) -> None:

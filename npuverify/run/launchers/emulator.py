@@ -16,6 +16,7 @@ class EmulatorLauncher:
     """Each repeat after the first runs the cores in another order."""
 
     timeout: float | None = None  # seconds
+    passes_inputs = True
     is_emulator = True
     description = None
 

@@ -1,31 +1,58 @@
-"""A Python function of the user's as a launcher. It is called in a worker process that lasts from case to case."""
+"""A Python function of the user's as a launcher: in a worker process that lasts from case to case, or in this one."""
 
 import atexit
+import os
+import sys
 import threading
-import time
-from contextlib import ExitStack
+import traceback
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from math import inf
-from multiprocessing import Pipe
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from uuid import UUID, uuid4
 
-from npuverify.bundle.model import Bundle
 from npuverify.cases.model import Case
 from npuverify.core.errors import InputError
-from npuverify.core.python import python_running
+from npuverify.operators.call import Arrays
+from npuverify.operators.function.libraries import import_torch
+from npuverify.operators.registry import function_in_file
+from npuverify.operators.user_code.errors import wrap_user_errors
+from npuverify.operators.user_code.modules import imports_of
 from npuverify.operators.user_code.paths import file_and_name, is_path
 from npuverify.run.launchers.interface import Launch, LaunchError, check_timeout
-from npuverify.run.launchers.kernel_call import Refusal, Request, write_results
-from npuverify.run.launchers.process import ended_with, guarded_process, timed_out
+from npuverify.run.launchers.kernel_call import Request, Results, call_kernel, write_results
+from npuverify.run.launchers.placeholders import variable_name
+from npuverify.run.worker import Worker
 
-WORKER_MODULE = "npuverify.run.launchers.function_worker"
-WHO = "the function"
-MIN_SECONDS_TO_START = 120  # importing torch and torch_npu is no part of a launch, and can be slow
-LIFE_CHECK_SECONDS = 0.2
+if TYPE_CHECKING:
+    from npuverify.bundle.model import Bundle
 
-_idle: dict[tuple[str, Path], "_Worker"] = {}
-_idle_lock = threading.Lock()
+MIN_SECONDS_TO_START = 120  # Importing torch and torch_npu is no part of a launch, and can be slow.
+
+_workers: dict[tuple[int, int], tuple[UUID, Worker]] = {}  # by slot and thread, each with the run that it serves
+_loaded_once = cache(function_in_file)
+
+
+class KernelRaised(LaunchError):
+    """The function raised a Python exception. Its worker is still alive."""
+
+
+@dataclass(frozen=True)
+class InProcessLauncher:
+    """The function's exceptions are let through, for a test's traceback."""
+
+    function: Callable[..., Any]
+    passes_inputs = True
+    is_emulator = False
+    description = None
+
+    def check(self, case: Case) -> None:
+        """Any case will do: only a call shows whether the function takes its arguments."""
+
+    def launch(self, bundle: "Bundle", launch: Launch) -> Path:
+        write_results(bundle, call_kernel(self.function, Request.of(bundle)), launch.folder)
+        return launch.folder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +60,8 @@ class FunctionLauncher:
     reference: str  # FILE.py:function, with an absolute path
     timeout: float | None = None  # seconds
     cwd: Path = field(default_factory=Path.cwd)  # a worker's own may differ
+    run: UUID = field(default_factory=uuid4)
+    passes_inputs = True
     is_emulator = False
 
     def __post_init__(self) -> None:
@@ -50,79 +79,65 @@ class FunctionLauncher:
     def check(self, case: Case) -> None:
         """Any case will do: only a call shows whether the function takes its arguments."""
 
-    def launch(self, bundle: Bundle, launch: Launch) -> Path:
-        request = Request.of(bundle, launch.log)
-        with _idle_lock:
-            worker = _idle.pop((self.reference, self.cwd), None)
-        if worker is None or not worker.is_alive:
-            worker = _Worker(self.reference, self.cwd, launch.log)
+    def launch(self, bundle: "Bundle", launch: Launch) -> Path:
+        worker = self.worker(launch.slot)
         try:
-            worker.load(request.arrays, self.timeout and max(self.timeout, MIN_SECONDS_TO_START))
-            results = worker.ask(request, self.timeout)
-        except BaseException:  # whatever went wrong may have left the device in a bad state
+            results = self.call(worker, Request.of(bundle), launch.log)
+        except InputError:  # Whatever went wrong may have left the device in a bad state.
             worker.close()
             raise
-        self._keep(worker)
         write_results(bundle, results, launch.folder)
         return launch.folder
 
-    def _keep(self, worker: "_Worker") -> None:
-        with _idle_lock:
-            kept = _idle.setdefault((self.reference, self.cwd), worker)
-        if kept is not worker:  # another thread of this process has one too
-            worker.close()
+    def worker(self, slot: int) -> Worker:
+        """Each slot has a process of its own, since a process chooses its card once."""
+        key = (slot, threading.get_ident())
+        if key in _workers and _workers[key][0] != self.run:  # On Dask it outlives its run, and has the old kernel.
+            _workers.pop(key)[1].close()
+        if key not in _workers:
+            _workers[key] = self.run, Worker("the function", cwd=self.cwd, variables={variable_name("slot"): str(slot)})
+        return _workers[key][1]
+
+    def call(self, worker: Worker, request: Request, log: Path) -> Results:
+        """Launch once, and keep the results in memory. After a LaunchError the same worker can be used again."""
+        worker.log = log
+        time_to_load = self.timeout and max(self.timeout, MIN_SECONDS_TO_START)
+        worker.call(_load, self.reference, request.arrays, log, timeout=time_to_load)
+        return worker.call(_call, self.reference, request, timeout=self.timeout)
 
 
 @atexit.register
 def close_workers() -> None:
     """At the end of a run, so that the next one loads the function afresh."""
-    while _idle:
-        _idle.popitem()[1].close()
+    for _, worker in _workers.values():
+        worker.dismiss()
+    while _workers:
+        _, (_, worker) = _workers.popitem()
+        worker.close()
 
 
-class _Worker:
-    def __init__(self, reference: str, cwd: Path, log: Path) -> None:
-        self._pipe, theirs = Pipe()
-        self._cleanup = ExitStack()
-        self._loaded_for: set[str] = set()
-        arguments = [*python_running(WORKER_MODULE), reference, str(theirs.fileno())]
-        with theirs:
-            self._process = self._cleanup.enter_context(
-                guarded_process(arguments, cwd=cwd, log=log, variables={}, pass_fds=[theirs.fileno()])
-            )
+def _load(reference: str, arrays: Arrays, log: Path) -> None:
+    """Make the worker ready for a launch. From now on, Python and libraries in C both print to `log`."""
+    with log.open("ab") as file:
+        os.dup2(file.fileno(), sys.stdout.fileno())
+        os.dup2(file.fileno(), sys.stderr.fileno())
+    try:
+        _loaded_once(reference)
+    except InputError as error:
+        if error.__cause__:
+            traceback.print_exception(error.__cause__)
+        raise
+    if arrays == "torch":
+        import_torch("--call")
 
-    @property
-    def is_alive(self) -> bool:
-        return self._process.poll() is None
 
-    def load(self, arrays: str, timeout: float | None) -> None:
-        """The function's file, and the library whose arrays it takes."""
-        if arrays not in self._loaded_for:
-            self.ask(arrays, timeout)
-            self._loaded_for.add(arrays)
-
-    def ask(self, message: object, timeout: float | None) -> Any:
-        try:
-            self._pipe.send(message)
-            if not self._has_answered(timeout):
-                raise timed_out(WHO, timeout)
-            answer = self._pipe.recv()
-        except (EOFError, ConnectionError):
-            raise ended_with(WHO, self._process.wait()) from None
-        if isinstance(answer, Refusal):
-            raise LaunchError(answer.message) if answer.is_crash else InputError(answer.message)
-        return answer
-
-    def _has_answered(self, timeout: float | None) -> bool:
-        """A child of the worker may hold the pipe open after the worker has died, so that is watched too."""
-        deadline = time.monotonic() + (timeout or inf)
-        while not self._pipe.poll(min(LIFE_CHECK_SECONDS, max(0, deadline - time.monotonic()))):
-            if not self.is_alive:
-                raise EOFError
-            if time.monotonic() >= deadline:
-                return False
-        return True
-
-    def close(self) -> None:
-        self._pipe.close()
-        self._cleanup.close()
+def _call(reference: str, request: Request) -> Results:
+    function, file = _loaded_once(reference)
+    try:
+        with wrap_user_errors(file), imports_of(file):
+            return call_kernel(function, request)
+    except InputError as error:
+        if error.__cause__ is None:  # The function cannot be called, or its results cannot be used.
+            raise
+        traceback.print_exception(error.__cause__)
+        raise KernelRaised(str(error)) from None

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
-from npuverify.bundle.model import Bundle
 from npuverify.cases.model import Case
 from npuverify.core.errors import InputError
+
+if TYPE_CHECKING:
+    from npuverify.bundle.model import Bundle
 
 Mishap = Literal["crash", "timeout"]
 
@@ -28,6 +30,7 @@ class Launch:
     folder: Path  # empty, for whatever the launch writes
     log: Path  # for what it prints; it does not exist yet
     repeat: int  # from 0
+    slot: int = 0  # from 0; launches that overlap have different slots
 
 
 class Launcher(Protocol):
@@ -38,13 +41,17 @@ class Launcher(Protocol):
         """If so, reports say that no device was tested."""
 
     @property
+    def passes_inputs(self) -> bool:
+        """Whether the kernel is sure to get the bundle's inputs. If one differs in the dump, the kernel changed it."""
+
+    @property
     def description(self) -> str | None:
         """What the user gave, for the JSON report."""
 
     def check(self, case: Case) -> None:
         """Raise InputError if the case cannot be launched. It is called before the golden is made."""
 
-    def launch(self, bundle: Bundle, launch: Launch) -> Path:
+    def launch(self, bundle: "Bundle", launch: Launch) -> Path:
         """Run the kernel once, and return the folder that holds its dump. Raise LaunchError if it ends badly."""
 
 

@@ -1,21 +1,28 @@
 """Calling a kernel's Python function as the reference is called, but with the stored dtypes."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from npuverify.core.arrays import in_stored_dtype, to_numpy, to_torch
+from npuverify.core.arrays import is_tensor, to_numpy, to_torch
+from npuverify.core.dtypes import DType, dtype_of
+from npuverify.core.packing import BYTE, to_device
 from npuverify.operators.call import Arrays, Call
 from npuverify.operators.function.calling import call_function
-from npuverify.operators.function.in_place import changed_arguments, check_results_agree
+from npuverify.operators.function.in_place import check_results_agree
 from npuverify.operators.function.results import named_results
+from npuverify.run.launchers.poison import poison, poison_free_device_memory, poisoned_allocations, watching_torch
 
 if TYPE_CHECKING:
     from npuverify.bundle.model import Bundle
+
+MOVES = ("to", "npu", "cuda")  # the methods with which a tensor goes to a device
+TORCH_FLOAT4 = "float4_e2m1fn_x2"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,47 +32,118 @@ class Request:
     call: Call
     arrays: Arrays
     inputs: Mapping[str, np.ndarray]
+    dtypes: Mapping[str, str]  # of the inputs, since an array cannot tell HiFloat8 from float16
     derived: Sequence[str]  # those inputs that a reference does not take, and that a kernel gets if it asks by name
     outputs: Sequence[str]
-    log: Path
+    may_change: Collection[str]  # Every other input must come back as it was.
 
     @classmethod
-    def of(cls, bundle: "Bundle", log: Path) -> "Request":
+    def of(cls, bundle: "Bundle") -> "Request":
         case = bundle.case
         return cls(
             call=case.call,
             arrays=case.arrays or case.operator.arrays,
             inputs={name: source.load() for name, source in bundle.inputs.items()},
+            dtypes={name: spec.dtype for name, spec in bundle.input_specs.items()},
             derived=[name for name in bundle.inputs if name not in case.input_specs],
             outputs=list(bundle.outputs),
-            log=log,
+            may_change={*bundle.outputs, *case.scratch},
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Refusal:
-    """What a worker process answers in place of results."""
-
-    message: str
-    is_crash: bool  # the function raised an exception; otherwise it cannot be called, or its results cannot be used
+class Results(NamedTuple):
+    outputs: dict[str, np.ndarray]
+    changed_inputs: dict[str, np.ndarray]  # those that may not change, as the kernel left them
 
 
-def call_kernel(function: Callable[..., Any], request: Request) -> dict[str, np.ndarray]:
-    """The function gets copies. Fetching its results waits for the device, so that may fail too."""
-    convert = to_torch if request.arrays == "torch" else in_stored_dtype
-    unwanted = [name for name in request.derived if name not in inspect.signature(function).parameters]
-    tensors = {name: convert(values) for name, values in request.inputs.items() if name not in unwanted}
-    returned = call_function(function, request.call, tensors, arrays=request.arrays)
-    results = {name: to_numpy(result) for name, result in named_results(returned, request.outputs, tensors).items()}
-    in_place = {name: to_numpy(tensors[name]) for name in results if name in tensors}
-    check_results_agree(results, changed_arguments(request.inputs, in_place))
+def call_kernel(function: Callable[..., Any], request: Request) -> Results:
+    """The function gets copies. No launch finds in memory what another has computed."""
+    poison_free_device_memory()
+    results = _call(function, request)
+    poison_free_device_memory()  # By now the tensors of this launch are free.
     return results
 
 
-def write_results(bundle: "Bundle", results: Mapping[str, np.ndarray], folder: Path) -> None:
-    """As a dump, so that they are kept when the case fails."""
+def write_results(bundle: "Bundle", results: Results, folder: Path) -> None:
+    """Write them as a dump, so that they are kept when the case fails. An input in a dump is judged too."""
     from npuverify.run.emulation import write_tensor  # a worker needs neither of these
-    from npuverify.run.judge.arrays import dump_of
+    from npuverify.run.judge.arrays import dump_of, dumped_array
 
-    for name, dumped in dump_of(bundle, results).outputs.items():
+    for name, dumped in dump_of(bundle, results.outputs).outputs.items():
         write_tensor(folder / f"{name}.bin", dumped.data.load(), replace(bundle.outputs[name].spec, capacity=None))
+    for name, values in results.changed_inputs.items():
+        spec = bundle.input_specs[name]
+        (folder / "input").mkdir(exist_ok=True)
+        write_tensor(folder / "input" / f"{name}.bin", dumped_array(name, values, spec).data.load(), spec)
+
+
+def _call(function: Callable[..., Any], request: Request) -> Results:
+    """Fetching the results waits for the device, so that may fail too."""
+    unwanted = [name for name in request.derived if name not in inspect.signature(function).parameters]
+    dtypes = {name: dtype_of(request.dtypes[name]) for name in request.inputs if name not in unwanted}
+    before = {name: _as_passed(request.inputs[name], dtype, request.arrays) for name, dtype in dtypes.items()}
+    given = {name: _argument(before[name], dtype, request.arrays) for name, dtype in dtypes.items()}
+    tensors = dict(given)  # The function may replace a member of a list, which changes no input.
+    with poisoned_allocations(), _following_to_the_device(given) as copies:
+        returned = call_function(function, request.call, tensors, arrays=request.arrays)
+
+    changed = {}
+    for name, values in before.items():
+        for tensor in (given[name], *copies[name]):
+            if name not in changed and not _have_same_bits(after := _on_the_host(tensor), values):
+                changed[name] = after.copy()
+                tensors[name] = tensor if tensors[name] is given[name] else tensors[name]
+    results = named_results(returned, request.outputs, tensors)
+    outputs = {name: _on_the_host(result).copy() for name, result in results.items()}
+    check_results_agree(outputs, changed)
+    for result in results.values():
+        poison(result)  # The kernel may have a pool of its own, which hands this memory out again.
+    return Results(outputs, {name: values for name, values in changed.items() if name not in request.may_change})
+
+
+def _as_passed(values: np.ndarray, dtype: DType, arrays: Arrays) -> np.ndarray:
+    """A type that the library has no elements of goes as the device's bytes, packed along the last axis."""
+    if not dtype.is_encoded or (arrays == "numpy" and not dtype.is_native):
+        return values
+    raw = to_device(values, dtype)
+    if dtype.bits == 8:
+        return raw.reshape(values.shape)
+    has_whole_rows = values.ndim and values.shape[-1] % 2 == 0
+    return raw.reshape(*values.shape[:-1], values.shape[-1] // 2) if has_whole_rows else raw
+
+
+def _argument(values: np.ndarray, dtype: DType, arrays: Arrays) -> Any:
+    if arrays == "numpy":
+        return values.copy()
+    import torch
+
+    tensor = to_torch(values)
+    return tensor.view(getattr(torch, TORCH_FLOAT4, torch.uint8)) if dtype.is_float and dtype.bits == 4 else tensor
+
+
+def _on_the_host(tensor: Any) -> np.ndarray:
+    if is_tensor(tensor) and str(tensor.dtype).endswith(TORCH_FLOAT4):
+        import torch
+
+        tensor = tensor.view(torch.uint8)
+    return to_numpy(tensor)
+
+
+def _have_same_bits(first: np.ndarray, second: np.ndarray) -> bool:
+    return np.array_equal(first.ravel().view(BYTE), second.ravel().view(BYTE))
+
+
+@contextmanager
+def _following_to_the_device(inputs: Mapping[str, Any]) -> Iterator[dict[str, list[Any]]]:
+    """Collect the copies that `x.npu()` makes of each input. In a model, such a copy would be the input itself."""
+    copies: dict[str, list[Any]] = {name: [] for name in inputs}
+    names = {id(tensor): name for name, tensor in inputs.items() if is_tensor(tensor)}
+
+    def observe(method: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
+        if method in MOVES and args and id(args[0]) in names:
+            is_only_moved = result.dtype == args[0].dtype and not (kwargs.get("copy") or "memory_format" in kwargs)
+            if is_only_moved and result is not args[0]:
+                copies[names[id(args[0])]].append(result)
+
+    with watching_torch(observe) if names else nullcontext():
+        yield copies

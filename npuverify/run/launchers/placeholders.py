@@ -9,12 +9,13 @@ from typing import Any
 from npuverify.cases.model import Case
 from npuverify.core.errors import InputError, choices
 
-PLACEHOLDER = re.compile(r"(?<!\$)\{(dtype|(?:shape|attrs)\.\w+)\}|\{(golden|out|name)\}")
+PLACEHOLDER = re.compile(r"(?<!\$)\{(dtype|(?:shape|attrs)\.\w+)\}|\{(golden|out|slot|name)\}")
+OF_THE_LAUNCH = ("golden", "out", "slot")
 SHELLS = {"sh", "bash", "dash", "ksh", "zsh"}
 
 
 def values_of(case: Case) -> dict[str, str]:
-    """All but the two folders."""
+    """All values but those of the launch."""
     values = {"name": case.name, "dtype": case.dtype}
     values |= {f"shape.{name}": _as_text(value) for name, value in case.shape.items()}
     values |= {f"attrs.{name}": _as_text(value) for name, value in case.attrs.items()}
@@ -37,8 +38,8 @@ def variables_of(values: Mapping[str, str]) -> dict[str, str]:
 
 def check_known(command: str, values: Mapping[str, str]) -> None:
     for key in _keys_in(command):
-        if key not in (*values, "golden", "out"):
-            raise InputError(f"--run: {{{key}}} is not in this case. {choices(key, ['golden', 'out', *values])}")
+        if key not in (*values, *OF_THE_LAUNCH):
+            raise InputError(f"--run: {{{key}}} is not in this case. {choices(key, [*OF_THE_LAUNCH, *values])}")
 
 
 def filled_in(words: list[str], values: Mapping[str, str]) -> list[str]:

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,11 +19,14 @@ STARTER = [*BARE_PYTHON, str(Path(__file__).with_name("starter.py"))]
 
 @contextmanager
 def guarded_process(
-    arguments: Sequence[str], *, cwd: Path, log: Path, variables: Mapping[str, str], pass_fds: Sequence[int] = ()
+    arguments: Sequence[str], *, cwd: Path, log: Path | None, variables: Mapping[str, str], pass_fds: Sequence[int] = ()
 ) -> Iterator[subprocess.Popen[bytes]]:
     """On the way out, it and all that it started are ended: nothing may write to a dump while that is judged."""
     process = None
-    with log.open("ab") as output, subprocess.Popen(GUARD, stdin=subprocess.PIPE, start_new_session=True) as guard:
+    with (
+        log.open("ab") if log else nullcontext() as output,
+        subprocess.Popen(GUARD, stdin=subprocess.PIPE, start_new_session=True) as guard,
+    ):
         assert guard.stdin is not None
         try:
             process = _start(
@@ -40,7 +43,7 @@ def _start(
     arguments: Sequence[str],
     *,
     cwd: Path,
-    output: BinaryIO,
+    output: BinaryIO | None,
     variables: Mapping[str, str],
     pass_fds: Sequence[int],
     to_guard: int,

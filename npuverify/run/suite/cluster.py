@@ -1,10 +1,12 @@
 """Tasks on a Dask cluster, which reruns those of a worker that is lost."""
 
 from collections.abc import Generator, Sequence
-from functools import partial
-from uuid import uuid4
+from functools import cache, partial
+from uuid import UUID, uuid4
 
 from npuverify.core.errors import InputError
+from npuverify.operators.registry import find_current_operator
+from npuverify.operators.user_code.modules import expire_files
 from npuverify.run.result import CaseRun
 from npuverify.run.suite.task import Task, run_task
 
@@ -26,10 +28,25 @@ def run_on_cluster(tasks: Sequence[Task], address: str) -> Generator[CaseRun, No
         except Exception:  # its class differs between versions of Dask and of Python
             raise InputError(f"--scheduler {address}: has no worker. `dask worker {address}` starts one") from None
         # Inside a partial, Dask does not search the task for keys; under a new key, it reuses no earlier result.
-        futures = {client.submit(partial(run_task, task), key=f"npuverify-{uuid4().hex}"): task for task in tasks}
+        run = uuid4()
+        futures = {
+            client.submit(partial(_run_there, task, run), key=f"npuverify-{uuid4().hex}"): task for task in tasks
+        }
         for future in as_completed(futures, loop=client.loop):
             task = futures.pop(future)
             try:
                 yield future.result()
             except Exception as error:
                 yield task.error_result(f"the cluster could not run it: {type(error).__name__}: {error}")
+
+
+def _run_there(task: Task, run: UUID) -> CaseRun:
+    """A worker of Dask outlives a run, so it loads the user's files again for each."""
+    _begin(run)
+    find_current_operator(task.case.op)
+    return run_task(task)
+
+
+@cache
+def _begin(run: UUID) -> None:
+    expire_files()

@@ -1,0 +1,136 @@
+"""Memory that holds nothing which could pass for a result.
+
+An allocator hands back memory as it was left. After an earlier launch that may be the right answer, so an element which
+the kernel never writes would pass.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, update_wrapper
+from typing import Any
+
+import numpy as np
+
+from npuverify.core.arrays import is_tensor
+
+FLOAT_BYTE = 0xFF  # This reads as NaN.
+WHOLE_BYTE = 0xA5  # 0xFF would read as -1, with which indices are often padded.
+NUMPY_ALLOCATORS = ("empty", "empty_like")
+TORCH_ALLOCATORS = {*NUMPY_ALLOCATORS, "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+# These two are facts of torch_npu's caching allocator.
+NPU_PADDING = 32  # It adds this many bytes to a request, and then rounds up to 512.
+NPU_SMALL_REQUEST = 1 << 20  # Only a request up to this size is served from the segments that it calls small.
+
+
+def poison(array: Any) -> None:
+    """Overwrite the elements of a NumPy array or a torch tensor, on any device. Anything else is left alone."""
+    if isinstance(array, np.ndarray):
+        if array.flags.writeable and not array.dtype.hasobject and array.itemsize:
+            byte = WHOLE_BYTE if array.dtype.kind in "biu" else FLOAT_BYTE
+            np.asarray(array).view(f"V{array.itemsize}")[...] = np.void(bytes([byte]) * array.itemsize)
+    elif is_tensor(array):
+        _poison_tensor(array)
+
+
+@contextmanager
+def poisoned_allocations() -> Iterator[None]:
+    """Inside, `empty` and its like return poison, in NumPy and in torch if that is loaded."""
+    torch = sys.modules.get("torch")
+    with ExitStack() as stack:
+        for name in NUMPY_ALLOCATORS:
+            stack.callback(setattr, np, name, getattr(np, name))
+            setattr(np, name, _PoisoningAllocator(getattr(np, name)))
+        if torch:
+            stack.enter_context(watching_torch(_poison_if_new))
+        yield
+
+
+def poison_free_device_memory() -> None:
+    """Overwrite the free blocks of torch_npu's allocator, from which an operator in C++ gets its outputs."""
+    torch: Any = sys.modules.get("torch")
+    if not (hasattr(torch, "npu") and hasattr(torch.npu, "memory_snapshot") and torch.npu.is_initialized()):
+        return
+    # The allocator gives the smallest block that fits, so these requests take exactly the free ones.
+    sizes = sorted(_free_block_sizes(torch.npu), reverse=True)
+    blocks = [torch.empty(size - NPU_PADDING, dtype=torch.uint8, device="npu") for size in sizes]
+    for block in blocks:
+        block.fill_(FLOAT_BYTE)
+    torch.npu.synchronize()
+
+
+def watching_torch(observe: Callable[[str, tuple[Any, ...], dict[str, Any], Any], None]) -> Any:
+    """A context in which `observe` gets the name, the arguments and the result of each call of torch from Python."""
+    return _watching_mode()(observe)
+
+
+@cache
+def _watching_mode() -> type:
+    import torch
+
+    class Watching(torch.overrides.TorchFunctionMode):
+        def __init__(self, observe: Callable[..., None]) -> None:
+            super().__init__()
+            self.observe = observe
+
+        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            result = function(*args, **(kwargs or {}))
+            if not torch.compiler.is_compiling():
+                self.observe(getattr(function, "__name__", ""), args, kwargs or {}, result)
+            return result
+
+    return Watching
+
+
+class _PoisoningAllocator:
+    """It equals the function that it wraps, so that numba still knows that function."""
+
+    def __init__(self, allocate: Callable[..., np.ndarray]) -> None:
+        update_wrapper(self, allocate)
+        self.allocate = allocate
+
+    def __call__(self, *args: Any, **kwargs: Any) -> np.ndarray:
+        array = self.allocate(*args, **kwargs)
+        poison(array)
+        return array
+
+    def __eq__(self, other: object) -> bool:
+        return self.allocate == other
+
+    def __hash__(self) -> int:
+        return hash(self.allocate)
+
+
+def _poison_if_new(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
+    if name in TORCH_ALLOCATORS:
+        poison(result)
+
+
+def _poison_tensor(tensor: Any) -> None:
+    import torch
+
+    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_conj() or tensor.is_neg():
+        return
+    byte = FLOAT_BYTE if tensor.is_floating_point() or tensor.is_complex() else WHOLE_BYTE
+    with torch.inference_mode(tensor.is_inference()):
+        parts = torch.view_as_real(tensor.detach()) if tensor.is_complex() else tensor.detach()
+        size = parts.element_size()
+        pattern = int.from_bytes(bytes([byte]) * size, "little", signed=True)
+        parts.view(getattr(torch, f"int{8 * size}")).fill_(pattern)
+    if tensor.device.type == "npu" and not torch.npu.is_current_stream_capturing():
+        torch.npu.current_stream(tensor.device).synchronize()  # The kernel may run on another stream.
+
+
+def _free_block_sizes(npu: Any) -> Iterator[int]:
+    """Only those blocks count that a request can get now. Asking for the others would take new memory."""
+    try:
+        segments = npu.memory_snapshot()
+    except RuntimeError:  # A pluggable allocator has no snapshot.
+        return
+    here = (npu.current_device(), npu.current_stream().npu_stream)
+    for segment in segments:
+        if (segment["device"], segment["stream"]) != here or any(segment.get("segment_pool_id", ())):
+            continue
+        for size in (block["size"] for block in segment["blocks"] if block["state"] == "inactive"):
+            most = NPU_SMALL_REQUEST if segment["segment_type"] == "small" else size
+            yield from (min(most, size - start) for start in range(0, size, most))
