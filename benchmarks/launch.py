@@ -25,33 +25,26 @@ def rms_norm(x, gamma):
 """
 
 
-def seconds_to_gate(folder: Path, count: int, options: list[str]) -> float:
+def seconds_to_gate(folder: Path, count: int) -> float:
     suite = {
         "op": "function.py:rms_norm",
         "inputs": {"x": {"shape": [16, "cols"]}, "gamma": {"shape": ["cols"]}},
         "sweep": {"cols": list(range(100, 100 + count))},
     }
     (folder / "suite.yaml").write_text(json.dumps(suite))
-    command = [sys.executable, "-m", "npuverify", "gate", "suite.yaml", "--call", "function.py:rms_norm", *options]
+    command = [sys.executable, "-m", "npuverify", "gate", "suite.yaml", "--call", "function.py:rms_norm"]
     started = time.perf_counter()
     subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=True)
     return time.perf_counter() - started
 
 
-def measure(folder: Path, options: list[str]) -> str:
-    one = median(seconds_to_gate(folder, 1, options) for _ in range(RUNS))
-    whole = median(seconds_to_gate(folder, CASES, options) for _ in range(RUNS))
-    return f"{one:.1f} s | {whole:.1f} s | {1000 * (whole - one) / (CASES - 1):.0f} ms"
-
-
 def main() -> None:
-    print(f"| goldens | 1 case | {CASES} cases | each further case |\n|---|---|---|---|")
     with TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "function.py").write_text(FUNCTION)
-        print(f"| generated | {measure(folder, ['--no-cache'])} |", flush=True)
-        seconds_to_gate(folder, CASES, [])
-        print(f"| from the cache | {measure(folder, [])} |")
+        one, whole = (median(seconds_to_gate(folder, count) for _ in range(RUNS)) for count in (1, CASES))
+    print(f"| 1 case | {CASES} cases | each further case |\n|---|---|---|")
+    print(f"| {one:.1f} s | {whole:.1f} s | {1000 * (whole - one) / (CASES - 1):.0f} ms |")
 
 
 if __name__ == "__main__":

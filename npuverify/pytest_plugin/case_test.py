@@ -2,6 +2,7 @@
 
 from __future__ import annotations  # pytest 6 lacks most of the names in them.
 
+import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -93,6 +94,9 @@ class CaseTest:
         self.verdicts.append(run_verdict(ran))
         verdict = run_verdict(replace(ran, known_failure=None))  # pytest's own xfail does the excusing
         if verdict.passed:
+            for line in case_text(verdict).splitlines():
+                if "warning: " in line:
+                    warnings.warn(f"case {verdict.name}: {line.partition('warning: ')[2]}", stacklevel=2)
             return verdict
         failure = Mismatch if ran.mismatched and ran.is_whole else pytest.fail.Exception
         raise failure(case_text(verdict), pytrace=False)

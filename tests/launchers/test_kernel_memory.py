@@ -97,6 +97,11 @@ def test_a_changed_input_is_named_unless_it_is_scratch():
     assert checked(replace(case_of(), scratch=("arg0",)), in_place) is None
 
 
+def test_a_test_that_passes_shows_the_warnings():
+    with pytest.warns(UserWarning, match="nothing was compared"):
+        assert checked(case_of(shape=(0,)), lambda x: -x) is None
+
+
 def test_replacing_a_member_of_a_list_changes_no_input():
     def kernel(parts):
         parts[0] = np.concatenate(parts)
@@ -133,6 +138,17 @@ def test_torch_allocates_poison(dtype):
         zeros = torch.zeros_like(like)
     byte = 0xA5 if "int" in dtype else 0xFF
     assert all((tensor.view(torch.uint8) == byte).all() for tensor in made) and not zeros.view(torch.uint8).any()
+
+
+def test_a_custom_operator_allocates_poison_too():
+    torch = need("torch")
+    library = torch.library.Library("npuverify_test", "FRAGMENT")
+    library.define("unwritten(Tensor x) -> Tensor")
+    library.impl("unwritten", lambda x: torch.empty_like(x), "CPU")
+    allocators = np.empty, torch.empty_like
+    with poisoned_allocations():
+        assert torch.ops.npuverify_test.unwritten(torch.ones(9)).isnan().all()
+    assert np.empty is allocators[0] and torch.empty_like is allocators[1]
 
 
 def test_poison_reaches_only_the_elements_of_a_view():

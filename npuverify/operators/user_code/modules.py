@@ -25,6 +25,7 @@ NOT_THE_USERS = (f"{PACKAGE}/", f"{Path(os.__file__).parent}/")
 
 _files: dict[Path, "UserFile"] = {}
 _running: list["UserFile"] = []  # the last one's imports are in place
+_shared: dict[Path, bytes] = {}  # the source of each module that files have in common, and that so runs only once
 _lock = threading.RLock()  # `sys.modules` belongs to every thread
 
 
@@ -39,6 +40,9 @@ def load_file(path: Path) -> "UserFile":
 
 def expire_files() -> None:
     """Have `load_file` run each file again. Whatever one has read as it ran may have changed since."""
+    for path, source in list(_shared.items()):
+        if _differs(path, source):
+            raise InputError(f"{path}: was edited after this worker imported it. Restart the worker")
     for file in list(_files.values()):
         file.is_expired = True
 
@@ -66,11 +70,15 @@ def location_of(spec: ModuleSpec) -> str:
     return next(iter(spec.submodule_search_locations or ()), "")
 
 
+def _differs(path: Path, source: bytes) -> bool:
+    return not path.is_file() or path.read_bytes() != source
+
+
 class UserFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.is_expired = False
-        self._sources: dict[tuple[str, Path], bytes] = {}  # of each module that it has run, itself included
+        self._sources: dict[Path, bytes] = {}  # of the file and its own modules, as they were run
         self._folders: list[str] = []  # that its code has added to sys.path
         self._own_names: set[str] = set()  # of the top-level modules that it alone sees
         self._own_modules: dict[str, ModuleType] = {}
@@ -85,11 +93,10 @@ class UserFile:
         self._beside = {entry.name.partition(".")[0] for entry in path.parent.iterdir()}
         with wrap_user_errors(path), self.running():
             loader.exec_module(self.module)
-        own = [source for (module, _), source in self._sources.items() if module == name or self._is_own(module)]
-        self.digest_when_loaded = xxhash.xxh3_64_hexdigest(b"".join(own))
+        self.digest_when_loaded = xxhash.xxh3_64_hexdigest(b"".join(self._sources.values()))
 
     def was_edited(self) -> bool:
-        return any(not path.is_file() or path.read_bytes() != source for (_, path), source in self._sources.items())
+        return any(_differs(path, source) for path, source in self._sources.items())
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -135,7 +142,10 @@ class UserFile:
         """A user's module never runs from cached bytecode, which misses an edit of the same size in the same second."""
         if is_installed(os.fspath(loader.path)):
             return super(SourceFileLoader, loader).get_code(name)
-        source = self._sources[name, Path(loader.path).absolute()] = loader.get_data(loader.path)
+        path = Path(loader.path).absolute()
+        source = path.read_bytes()
+        is_shared = name in sys.modules and name != self.module.__name__ and not self._is_own(name)
+        (_shared if is_shared else self._sources)[path] = source
         return loader.source_to_code(source, loader.path)
 
     def _namesakes_elsewhere(self) -> set[str]:

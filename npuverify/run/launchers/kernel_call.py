@@ -16,7 +16,7 @@ from npuverify.operators.call import Arrays, Call
 from npuverify.operators.function.calling import call_function
 from npuverify.operators.function.in_place import check_results_agree
 from npuverify.operators.function.results import named_results
-from npuverify.run.launchers.poison import poison, poison_free_device_memory, poisoned_allocations, watching_torch
+from npuverify.run.launchers.poison import intercepting_torch, poison, poison_free_device_memory, poisoned_allocations
 
 if TYPE_CHECKING:
     from npuverify.bundle.model import Bundle
@@ -139,11 +139,13 @@ def _following_to_the_device(inputs: Mapping[str, Any]) -> Iterator[dict[str, li
     copies: dict[str, list[Any]] = {name: [] for name in inputs}
     names = {id(tensor): name for name, tensor in inputs.items() if is_tensor(tensor)}
 
-    def observe(method: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
-        if method in MOVES and args and id(args[0]) in names:
+    def call_and_follow(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = function(*args, **kwargs)
+        if getattr(function, "__name__", "") in MOVES and args and id(args[0]) in names:
             is_only_moved = result.dtype == args[0].dtype and not (kwargs.get("copy") or "memory_format" in kwargs)
             if is_only_moved and result is not args[0]:
                 copies[names[id(args[0])]].append(result)
+        return result
 
-    with watching_torch(observe) if names else nullcontext():
+    with intercepting_torch(call_and_follow) if names else nullcontext():
         yield copies

@@ -6,8 +6,9 @@ the kernel never writes would pass.
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache, update_wrapper
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,8 @@ from npuverify.core.arrays import is_tensor
 
 FLOAT_BYTE = 0xFF  # This reads as NaN.
 WHOLE_BYTE = 0xA5  # 0xFF would read as -1, with which indices are often padded.
-NUMPY_ALLOCATORS = ("empty", "empty_like")
-TORCH_ALLOCATORS = {*NUMPY_ALLOCATORS, "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+ALLOCATORS = ("empty", "empty_like")
+TORCH_ALLOCATORS = {*ALLOCATORS, "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 # These two are facts of torch_npu's caching allocator.
 NPU_PADDING = 32  # It adds this many bytes to a request, and then rounds up to 512.
 NPU_SMALL_REQUEST = 1 << 20  # Only a request up to this size is served from the segments that it calls small.
@@ -36,13 +37,7 @@ def poison(array: Any) -> None:
 @contextmanager
 def poisoned_allocations() -> Iterator[None]:
     """Inside, `empty` and its like return poison, in NumPy and in torch if that is loaded."""
-    torch = sys.modules.get("torch")
-    with ExitStack() as stack:
-        for name in NUMPY_ALLOCATORS:
-            stack.callback(setattr, np, name, getattr(np, name))
-            setattr(np, name, _PoisoningAllocator(getattr(np, name)))
-        if torch:
-            stack.enter_context(watching_torch(_poison_if_new))
+    with _poisoning_in(np), intercepting_torch(_call_and_poison) if sys.modules.get("torch") else nullcontext():
         yield
 
 
@@ -59,37 +54,55 @@ def poison_free_device_memory() -> None:
     torch.npu.synchronize()
 
 
-def watching_torch(observe: Callable[[str, tuple[Any, ...], dict[str, Any], Any], None]) -> Any:
-    """A context in which `observe` gets the name, the arguments and the result of each call of torch from Python."""
-    return _watching_mode()(observe)
+def intercepting_torch(intercept: Callable[..., Any]) -> Any:
+    """A context in which each call of torch from Python becomes `intercept(function, args, kwargs)`."""
+    return _intercepting_mode()(intercept)
 
 
 @cache
-def _watching_mode() -> type:
+def _intercepting_mode() -> type:
     import torch
 
-    class Watching(torch.overrides.TorchFunctionMode):
-        def __init__(self, observe: Callable[..., None]) -> None:
+    class Intercepting(torch.overrides.TorchFunctionMode):
+        def __init__(self, intercept: Callable[..., Any]) -> None:
             super().__init__()
-            self.observe = observe
+            self.intercept = intercept
 
         def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            result = function(*args, **(kwargs or {}))
-            if not torch.compiler.is_compiling():
-                self.observe(getattr(function, "__name__", ""), args, kwargs or {}, result)
-            return result
+            if torch.compiler.is_compiling():
+                return function(*args, **(kwargs or {}))
+            return self.intercept(function, args, kwargs or {})
 
-    return Watching
+    return Intercepting
+
+
+def _call_and_poison(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    # torch intercepts nothing inside a custom operator. Outside, TorchScript needs the functions as they are.
+    is_operator = type(function).__module__ == "torch._ops"
+    with _poisoning_in(sys.modules["torch"]) if is_operator else nullcontext():
+        result = function(*args, **kwargs)
+    if getattr(function, "__name__", "") in TORCH_ALLOCATORS:
+        poison(result)
+    return result
+
+
+@contextmanager
+def _poisoning_in(library: ModuleType) -> Iterator[None]:
+    with ExitStack() as stack:
+        for name in ALLOCATORS:
+            stack.callback(setattr, library, name, getattr(library, name))
+            setattr(library, name, _PoisoningAllocator(getattr(library, name)))
+        yield
 
 
 class _PoisoningAllocator:
     """It equals the function that it wraps, so that numba still knows that function."""
 
-    def __init__(self, allocate: Callable[..., np.ndarray]) -> None:
+    def __init__(self, allocate: Callable[..., Any]) -> None:
         update_wrapper(self, allocate)
         self.allocate = allocate
 
-    def __call__(self, *args: Any, **kwargs: Any) -> np.ndarray:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
         array = self.allocate(*args, **kwargs)
         poison(array)
         return array
@@ -99,11 +112,6 @@ class _PoisoningAllocator:
 
     def __hash__(self) -> int:
         return hash(self.allocate)
-
-
-def _poison_if_new(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
-    if name in TORCH_ALLOCATORS:
-        poison(result)
 
 
 def _poison_tensor(tensor: Any) -> None:

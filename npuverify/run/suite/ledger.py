@@ -9,6 +9,7 @@ from npuverify.cases.model import Case
 from npuverify.cases.suite import Suite
 from npuverify.core import words
 from npuverify.core.errors import InputError
+from npuverify.run.folders import HOME, make_folder
 from npuverify.run.levels import Recorded, levels
 from npuverify.run.locks import any_lock
 from npuverify.run.result import CaseRun
@@ -58,7 +59,7 @@ class Ledger:
             elsewhere=[name for name in absent if self.entries[name].file in still_elsewhere],
         )
 
-    def update(self, runs: Sequence[CaseRun], *, emulated: bool, work: Path) -> int:
+    def update(self, runs: Sequence[CaseRun], *, emulated: bool) -> int:
         """Only passing cases are recorded, and only a run of the whole suite drops any. Returns how many passed."""
         files = {case.name: self._file_of(case) for case in self.suite.cases}
         passed = {
@@ -68,7 +69,8 @@ class Ledger:
         }
         is_whole_suite = len(runs) == len(self.suite.cases) and not self.suite.bad
         dropped = self.differences(runs).vanished if is_whole_suite else []
-        with any_lock([work / ".baseline"]):  # another shard may be writing too
+        locks = make_folder(self.path.resolve().parent / HOME / "locks")
+        with any_lock([locks / self.path.name]):  # Another shard may be writing too, from any work folder.
             current = read_baseline(self.path, missing_ok=True)
             write_baseline(self.path, {name: current[name] for name in current.keys() - dropped} | passed)
         return len(passed)

@@ -82,7 +82,7 @@ def run_suite(
     runs = [finished[case.name] for case in cases]
     if ledger is None:
         return SuiteRun(runs=runs, launcher=launcher)
-    recorded = ledger.update(runs, emulated=launcher.is_emulator, work=options.work) if ledger.is_update else 0
+    recorded = ledger.update(runs, emulated=launcher.is_emulator) if ledger.is_update else 0
     return SuiteRun(
         runs=runs, launcher=launcher, ledger=ledger, differences=ledger.differences(runs), recorded=recorded
     )
