@@ -28,7 +28,9 @@ from npuverify.cli import options
 )
 @click.option("--shard", metavar="I/N", help="Only part I of N, counted from 1.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the cases on this Dask cluster.")
-@click.option("--cache", type=options.FOLDER, help="For built-in operators. Default: .npuverify/cache.")
+@click.option(
+    "--cache", type=options.FOLDER, help="Where built-in operators' bundles are kept. Default: .npuverify/cache."
+)
 @click.option("--no-cache", is_flag=True, help="Generate every bundle afresh, and keep none.")
 @options.dense_maps
 @click.option(

@@ -90,14 +90,17 @@ def _call(function: Callable[..., Any], request: Request) -> Results:
     changed = {}
     for name, values in before.items():
         for tensor in (given[name], *copies[name]):
-            if name not in changed and not _have_same_bits(after := _on_the_host(tensor), values):
+            after = _on_the_host(tensor)
+            if not _have_same_bits(after, values):
                 changed[name] = after.copy()
-                tensors[name] = tensor if tensors[name] is given[name] else tensors[name]
+                if tensors[name] is given[name]:  # An output in place may have been updated only on the device.
+                    tensors[name] = tensor
+                break
     results = named_results(returned, request.outputs, tensors)
     outputs = {name: _on_the_host(result).copy() for name, result in results.items()}
-    check_results_agree(outputs, changed)
     for result in results.values():
         poison(result)  # The kernel may have a pool of its own, which hands this memory out again.
+    check_results_agree(outputs, changed)
     return Results(outputs, {name: values for name, values in changed.items() if name not in request.may_change})
 
 

@@ -25,9 +25,9 @@ NPU_SMALL_REQUEST = 1 << 20  # Only a request up to this size is served from the
 
 
 def poison(array: Any) -> None:
-    """Overwrite the elements of a NumPy array or a torch tensor, on any device. Anything else is left alone."""
+    """Overwrite the elements of a NumPy array of numbers or a torch tensor, on any device."""
     if isinstance(array, np.ndarray):
-        if array.flags.writeable and not array.dtype.hasobject and array.itemsize:
+        if array.flags.writeable and not array.dtype.hasobject and array.dtype.kind not in "SU":
             byte = WHOLE_BYTE if array.dtype.kind in "biu" else FLOAT_BYTE
             np.asarray(array).view(f"V{array.itemsize}")[...] = np.void(bytes([byte]) * array.itemsize)
     elif is_tensor(array):
