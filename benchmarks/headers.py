@@ -27,7 +27,11 @@ MACROS = """
 #define TILING_DATA_FIELD_DEF_STRUCT(type, name) type name __attribute__((aligned(8)));
 #define END_TILING_DATA_DEF };
 #define REGISTER_TILING_DATA_CLASS(...)
-struct TCubeTiling { int32_t members[50]; };
+namespace AscendC { namespace tiling { struct TCubeTiling { int32_t members[50]; }; } }
+using AscendC::tiling::TCubeTiling;
+struct SoftMaxTiling { uint32_t members[16]; };
+struct Mc2InitTiling { uint8_t members[64]; };
+struct Mc2CcTiling { uint8_t members[280]; };
 """
 
 

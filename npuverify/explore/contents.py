@@ -142,7 +142,7 @@ def _tiling_among(entries: list[FileEntry], header: HeaderStruct, path: Path) ->
     found = entries if len(entries) == 1 else [e for e in entries if e.role == "tiling" or "tiling" in e.name.lower()]
     if len(found) != 1:
         raise InputError(f"{path}: holds {len(found)} tiling structs. Accepted with --tiling-header: one {TILING}")
-    return header.unpack(found[0].data.read(0, header.nbytes).tobytes(), found[0].label)
+    return header.read(found[0].data, found[0].label)
 
 
 def _of_bundle(bundle: Bundle, header: HeaderStruct | None) -> Contents:

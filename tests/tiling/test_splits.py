@@ -131,6 +131,37 @@ HEADERS = {
         {"dims": 0, "inner.a": 16, "last": 24},
         32,
     ),
+    "cube": ("struct T { uint32_t a; TCubeTiling cube; uint32_t b; };", {"a": 0, "b": 204}, 208),
+    "cube in a block": (
+        "BEGIN_TILING_DATA_DEF(T)\nTILING_DATA_FIELD_DEF(uint32_t, a);\n"
+        "TILING_DATA_FIELD_DEF_STRUCT(TCubeTiling, cube);\nTILING_DATA_FIELD_DEF(uint32_t, b);\nEND_TILING_DATA_DEF;",
+        {"a": 0, "b": 208},
+        216,
+    ),
+    "cube declared ahead, and packed": (
+        "namespace AscendC { namespace tiling { struct TCubeTiling; } }\n#pragma pack(1)\n"
+        "struct T { uint8_t a; AscendC::tiling::TCubeTiling cube; uint32_t b; };",
+        {"a": 0, "b": 201},
+        205,
+    ),
+    "cube through an alias": (
+        "namespace mine { using TCubeTiling = AscendC::tiling::TCubeTiling; struct T { TCubeTiling cube; int a; }; }",
+        {"a": 200},
+        204,
+    ),
+    "others of CANN": (
+        "struct T { uint8_t a; Mc2InitTiling init; Mc2CcTiling cc; uint8_t b; SoftMaxTiling soft; uint8_t c; };",
+        {"a": 0, "b": 345, "c": 412},
+        416,
+    ),
+    "own struct with a name of CANN's": (
+        "struct RmsNormTiling { int rows; };\nstruct TilingData { RmsNormTiling norm; int a; };",
+        {"norm.rows": 0, "a": 4},
+        8,
+    ),
+    "beside a tiler": (
+        "struct AddTiling { int a; };\nclass AddTilingBase { virtual bool run(); AddTiling data; };", {"a": 0}, 4
+    ),
 }  # fmt: skip
 
 
@@ -173,6 +204,13 @@ def test_a_bundle_keeps_the_struct_and_a_split_waits_for_the_dumps_numbers():
     assert "shares=[9,4]" in cli("compare", "golden", "dump", "--json", "r.json").text
     (case,) = json.loads(Path("r.json").read_text())["cases"]
     assert (case["suspects"][0]["core"], case["tiling"], case["split"]) == (1, {"shares": [9, 4]}, "user")
+
+
+@pytest.mark.parametrize("size", [280, 512])
+def test_the_size_of_the_dump_tells_the_size_of_an_mc2_member(size):
+    write("tiling.h", "struct T { Mc2InitTiling init; Mc2CcTiling cc; uint32_t rows; };")
+    Path("tiling.bin").write_bytes(bytes(64 + size) + struct.pack("<2I", 777, 0))
+    assert "777" in cli("inspect", "tiling.bin", "--tiling-header", "tiling.h").text
 
 
 def test_a_struct_is_found_through_a_typedef_in_an_included_file_with_any_comments():

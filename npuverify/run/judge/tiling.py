@@ -33,7 +33,7 @@ def kernel_tiling(bundle: Bundle, dumped: DumpedTensor | None, options: JudgeOpt
     tiling = KernelTiling(plan=bundle.plan, is_own_split=split is not None)
 
     if dumped and header:
-        tiling.own_fields = header.unpack(dumped.data.read(0, header.nbytes).tobytes(), dumped.label)
+        tiling.own_fields = header.read(dumped.data, dumped.label)
     elif dumped and split is None and bundle.plan and bundle.plan.struct.fields:
         tiling.judgement = _against_plan(dumped, bundle.plan)
     elif dumped:

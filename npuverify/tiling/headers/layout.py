@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from npuverify.core.dtypes import dtype_of
 from npuverify.core.errors import InputError, choices
+from npuverify.core.source import Source
+from npuverify.tiling.loops import align
 
 
 class HeaderField(Struct, frozen=True, kw_only=True):
@@ -22,10 +24,11 @@ class HeaderField(Struct, frozen=True, kw_only=True):
         return self.offset + dtype_of(self.dtype).nbytes(prod(self.shape))
 
 
-class HeaderStruct(Struct, frozen=True, kw_only=True):
+class HeaderStruct(Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     nbytes: int
     fields: tuple[HeaderField, ...]
+    in_other_releases: "HeaderStruct | None" = None  # if the size of a member depends on the release of CANN
 
     def check_has(self, names: Iterable[str]) -> None:
         known = list(numbers_by_name(self.unpack(bytes(self.nbytes), self.name)))
@@ -34,6 +37,12 @@ class HeaderStruct(Struct, frozen=True, kw_only=True):
                 raise InputError(
                     f"split: {name!r} is no key of `shape` and no field of {self.name}. {choices(name, known[:50])}"
                 )
+
+    def read(self, dumped: Source, label: str) -> dict[str, Any]:
+        """Only the size of the dump tells which release of CANN wrote it."""
+        other = self.in_other_releases
+        struct = other if other and other.nbytes <= dumped.size <= align(other.nbytes, 8) else self
+        return struct.unpack(dumped.read(0, struct.nbytes).tobytes(), label)
 
     def unpack(self, raw: bytes, label: str) -> dict[str, Any]:
         """Each field's number, or its list of them. `label` names the file. Padding at the end may be missing."""

@@ -1,12 +1,13 @@
 """Reading a header with libclang, which is a library: no compiler and no CANN need be installed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NoReturn
 
 from clang.cindex import CursorKind, Diagnostic, Index, TokenKind, TranslationUnit, TranslationUnitLoadError, TypeKind
+from msgspec.structs import replace
 
 from npuverify.core.errors import InputError, choices
 from npuverify.tiling.headers.layout import HeaderField, HeaderStruct
@@ -17,6 +18,30 @@ ARGUMENTS = ["-xc++", "-std=c++17", "--target=aarch64-linux-gnu", "-nostdinc", "
 KEEP_GOING = 0x200  # past an #include that is not found
 MAX_BYTES = 2 << 20
 MAX_FIELDS = 10_000
+
+# The size and the alignment of each struct in CANN's kernel_tiling.h. Only CANN reads the members, so they are skipped.
+CANN_STRUCTS = {
+    "TCubeTiling": (200, 4),
+    "Mc2InitTiling": (64, 1),
+    "Mc2CcTiling": (280, 1),
+    "Mc2ServerCfg": (16, 4),
+    "Mc2HcommCfg": (280, 4),
+    "SoftMaxTiling": (64, 4),
+    "LogSoftMaxTiling": (64, 4),
+    "BatchNormTiling": (80, 4),
+    "DeepNormTiling": (104, 4),
+    "GroupNormTiling": (120, 4),
+    "LayerNormTiling": (104, 4),
+    "LayerNormSeparateTiling": (104, 4),
+    "LayerNormGradTiling": (120, 4),
+    "LayerNormGradBetaTiling": (80, 4),
+    "RmsNormTiling": (48, 4),
+    "PadTiling": (104, 4),
+    "UnPadTiling": (32, 4),
+    "TopkTiling": (112, 4),
+    "ConfusionTransposeTiling": (72, 4),
+}
+IN_OTHER_RELEASES = {"Mc2CcTiling": (512, 1)}
 
 CONDITIONS = ("if", "ifdef", "ifndef", "elif")
 ALIASES = (CursorKind.TYPEDEF_DECL, CursorKind.TYPE_ALIAS_DECL)
@@ -35,23 +60,21 @@ def read_header(reference: str) -> HeaderStruct:
     """From `FILE.h`, or from `FILE.h:Struct` where the file has several tiling structs."""
     file, _, wanted = (reference, "", "") if Path(reference).is_file() else reference.partition(":")
     header = Header(Path(file))
-    return header.layout(wanted or header.main_struct())
+    name = wanted or header.main_struct()
+    struct = header.layout(name)
+    other = Header(Path(file), CANN_STRUCTS | IN_OTHER_RELEASES).layout(name)
+    return struct if other == struct else replace(struct, in_other_releases=other)
 
 
 class Header:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, cann_structs: Mapping[str, tuple[int, int]] = CANN_STRUCTS) -> None:
         if not path.is_file():
             raise InputError(f"{path}: no such header")
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path}: larger than the {MAX_BYTES >> 20} MiB accepted for a header")
         self.path = path
-        options = (
-            TranslationUnit.PARSE_SKIP_FUNCTION_BODIES | TranslationUnit.PARSE_DETAILED_PROCESSING_RECORD | KEEP_GOING
-        )
-        try:
-            unit = Index.create().parse(str(path.absolute()), [*ARGUMENTS, "-include", str(PRELUDE)], options=options)
-        except TranslationUnitLoadError:
-            raise InputError(f"{path}: cannot be read as C++") from None
+        own = set(_types_defined_in(_parsed(path, {}).cursor))  # a header may have an RmsNormTiling of its own
+        unit = _parsed(path, {name: form for name, form in cann_structs.items() if name not in own})
         self._unit = unit  # its diagnostics and cursors point into it
         self._errors = [found for found in unit.diagnostics if found.severity >= Diagnostic.Error]
         self.structs = {struct.type.spelling: struct for struct in _structs_in(unit.cursor, unit.spelling)}
@@ -131,6 +154,30 @@ class Header:
         return {child.spelling for child in children if child.kind is CursorKind.MACRO_DEFINITION}
 
 
+def _parsed(path: Path, cann_structs: Mapping[str, tuple[int, int]]) -> Any:
+    prelude = PRELUDE.read_text(encoding="utf-8")
+    for name, (size, alignment) in cann_structs.items():
+        prelude += f"namespace AscendC::tiling {{ struct alignas({alignment}) {name} {{ struct {{}} _[{size}]; }}; }}\n"
+        prelude += f"using AscendC::tiling::{name};\nnamespace optiling {{ using ::{name}; }}\n"
+    options = TranslationUnit.PARSE_SKIP_FUNCTION_BODIES | TranslationUnit.PARSE_DETAILED_PROCESSING_RECORD | KEEP_GOING
+    arguments = [*ARGUMENTS, "-include", str(PRELUDE)]
+    try:
+        return Index.create().parse(str(path.absolute()), arguments, [(str(PRELUDE), prelude)], options)
+    except TranslationUnitLoadError:
+        raise InputError(f"{path}: cannot be read as C++") from None
+
+
+def _types_defined_in(scope: Any) -> Iterator[str]:
+    """An alias counts only if it does not just pass on one of CANN's structs."""
+    for child in scope.get_children():
+        if child.kind in SCOPES:
+            yield from _types_defined_in(child)
+        elif (child.kind in (*RECORDS, CursorKind.CLASS_TEMPLATE) and child.is_definition()) or (
+            child.kind in ALIASES and child.underlying_typedef_type.get_canonical().kind is TypeKind.RECORD
+        ):
+            yield child.spelling
+
+
 def _structs_in(scope: Any, file: str) -> Iterator[Any]:
     for child in scope.get_children():
         if str(child.location.file) != file:
@@ -171,13 +218,13 @@ def _words_in(cursor: Any, start: int = 0, stop: int = MAX_BYTES) -> list[str]:
 
 
 def _is_host_code(record: Any) -> bool:
-    """A tiler class, as opposed to the data that it fills in: it points to things, or is constructed from them."""
-    for member in record.get_children():
-        if member.kind is CursorKind.FIELD_DECL and member.type.kind in (TypeKind.POINTER, TypeKind.LVALUEREFERENCE):
-            return "tilingdata" not in record.spelling.lower()
-        if member.kind is CursorKind.CONSTRUCTOR and any(True for _ in member.get_arguments()):
-            return "tilingdata" not in record.spelling.lower()
-    return False
+    """A tiler class, unlike the data that it fills in, has pointers, virtual functions or a constructor's arguments."""
+    return "tilingdata" not in record.spelling.lower() and any(
+        (member.kind is CursorKind.FIELD_DECL and member.type.kind in (TypeKind.POINTER, TypeKind.LVALUEREFERENCE))
+        or (member.kind is CursorKind.CONSTRUCTOR and any(True for _ in member.get_arguments()))
+        or (member.kind in METHODS and member.is_virtual_method())
+        for member in record.get_children()
+    )
 
 
 def _needed_by(struct: Any) -> list[Any]:

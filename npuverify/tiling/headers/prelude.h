@@ -17,11 +17,6 @@ template <class Element, size_t count> struct array { Element elements[count]; }
 #define __aicore__
 #define __gm__
 
-// Only CANN knows the members, so the bytes are skipped.
-struct alignas(8) TCubeTiling { struct alignas(8) {} opaque[25]; };  // 200 bytes
-namespace AscendC { namespace tiling { using ::TCubeTiling; } }
-namespace optiling { using ::TCubeTiling; }
-
 // These blocks align each field to its own size, whatever the packing. Nested structs and the whole are aligned to 8.
 #define BEGIN_TILING_DATA_DEF(name) _Pragma("pack(push, 8)") struct alignas(8) name {
 #define TILING_DATA_FIELD_DEF(type, name) type name;
