@@ -4,7 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from npuverify.core.dtypes import dtype_of
+from npuverify.core.dtypes import DTYPES, dtype_of
+from npuverify.core.packing import from_device
+
+FLOAT4_PAIRS = "torch.float4_e2m1fn_x2"  # two elements to a byte, along the last axis
 
 
 def is_tensor(value: object) -> bool:
@@ -19,11 +22,22 @@ def to_numpy(value: Any) -> np.ndarray:
     import torch
 
     tensor = value.detach().cpu().resolve_conj().resolve_neg()
+    if str(tensor.dtype) == FLOAT4_PAIRS:
+        pairs = tensor.view(torch.uint8).numpy().reshape(-1)
+        return from_device(pairs, DTYPES["float4_e2m1"], 2 * pairs.size).reshape(shape_of(tensor))
     dtype = dtype_of(str(tensor.dtype))
     if dtype.is_native:
         return tensor.numpy()
     same_width = {8: torch.uint8, 16: torch.int16}[dtype.bits]
     return tensor.view(same_width).numpy().view(dtype.numpy)
+
+
+def shape_of(tensor: Any) -> tuple[int, ...]:
+    """The shape of a torch tensor in elements, which torch does not count in a packed dtype."""
+    if str(tensor.dtype) != FLOAT4_PAIRS:
+        return tuple(tensor.shape)
+    *outer, pairs = tensor.shape or (1,)
+    return (*outer, 2 * pairs)
 
 
 def to_torch(array: np.ndarray) -> Any:

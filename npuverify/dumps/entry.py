@@ -29,6 +29,7 @@ class FileEntry(Struct, frozen=True):
     stated_shape: tuple[int, ...] | None = None  # likewise, of flat bytes
     is_blocked: bool = False  # `data` is still in `layout`, because the file does not give the logical shape
     original_layout: str | None = None  # the order of the logical axes, such as NHWC, if the file gives it
+    not_raw: str = ""  # why bytes that are named as raw data seem to be another kind of file
 
     @property
     def label(self) -> str:

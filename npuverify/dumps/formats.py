@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from npuverify.core.errors import InputError
-from npuverify.dumps import cann, dumptensor, hdf5, names, npy, npz, pt, raw
+from npuverify.dumps import atb, cann, dumptensor, hdf5, names, npy, npz, pt, raw
 from npuverify.dumps.entry import FileEntry
 
 
@@ -22,13 +22,14 @@ HDF5 = Format("HDF5", hdf5.read)
 TORCH = Format("PyTorch", pt.read)
 CANN = Format("CANN dump", cann.read)
 DUMPTENSOR = Format("DumpTensor", dumptensor.read)
+ATB = Format("ATB tensor", atb.read)
 BY_SUFFIX = {".bin": RAW, ".npy": NPY, ".npz": NPZ, ".h5": HDF5, ".hdf5": HDF5, ".pt": TORCH, ".pth": TORCH}
 TEXT_SUFFIXES = (".txt", ".csv", ".log", ".json", ".yaml", ".yml")
 MAGIC_BYTES = 32  # every magic number lies within these
 
 
 def read_entries(path: Path, *, bin_is_raw: bool = False) -> list[FileEntry]:
-    """Every tensor in the file. With `bin_is_raw`, no contents can make a .bin anything but raw bytes."""
+    """Every tensor in the file. With `bin_is_raw`, a .bin is raw bytes unless it has the header of ATB."""
     with system_errors(path):
         return _detect(path, bin_is_raw=bin_is_raw).read(path)
 
@@ -59,6 +60,8 @@ def _detect(path: Path, *, bin_is_raw: bool) -> Format:
         raise InputError(f"{path}: text is not read, as it loses digits. Accepted: {', '.join(BY_SUFFIX)}, CANN dumps")
     start = first_bytes(path)
     named = by_name(path)
+    if named in (RAW, None) and atb.MAGIC.match(start):
+        return ATB
     if named and (named is not RAW or bin_is_raw):
         return named
     if dumptensor.has_magic(start) and _parses_as(DUMPTENSOR, path):

@@ -6,7 +6,7 @@ from math import prod
 from npuverify.core.errors import InputError
 from npuverify.core.layouts import BLOCKED, check_layout, stored_shape
 from npuverify.core.tensor import Spec, same_order
-from npuverify.dumps import layouts, npy, padding
+from npuverify.dumps import layouts, padding
 from npuverify.dumps.entry import FileEntry
 
 
@@ -105,11 +105,12 @@ def _rows_held(entry: FileEntry, spec: Spec) -> Spec:
 
 def _check_bytes(entry: FileEntry, held: Spec, description: str) -> None:
     nbytes = entry.data.size
+    is_file_in_a_tensor = nbytes == held.nbytes and held.dtype in ("uint8", "int8")
+    if entry.not_raw and not is_file_in_a_tensor:
+        raise InputError(f"{entry.label}: is not raw data. {entry.not_raw}")
     if nbytes == held.nbytes:
         return
     sizes = f"{entry.label}: has {nbytes:,} bytes, but {description} takes {held.nbytes:,}"
-    if entry.data.read(0, len(npy.MAGIC)).tobytes() == npy.MAGIC:  # its header could pass for padding
-        raise InputError(f"{sizes}. It starts like a .npy file: name it so")
     if held.size == 0 or nbytes not in padding.allocations(held.nbytes):
         raise InputError(f"{sizes}. That is {padding.size_hint(nbytes, held)}")
 

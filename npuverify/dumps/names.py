@@ -23,6 +23,8 @@ MSNPY_DESCRIPTION = re.compile(rf"(?P<name>.+\.(?:input|output)\.\d+)\.(?P<layou
 DOTTED_POSITION = re.compile(r"(?:.*\.)?(input|output|space)\.(\d{1,6})(?:\.(?:\d+(?:x\d+)*)?)?", re.ASCII)
 # msopst and TTK, after the case's name: output_0, dyn_output_0
 PLAIN_POSITION = re.compile(r"(?:(?:dyn|geir|fail)_)*(input|output)_?(\d{1,6})", re.ASCII)
+# ATB: intensor0, outtensor0
+ATB_POSITION = re.compile(r"(in|out)tensor(\d{1,6})", re.ASCII)
 TILING = re.compile(r"(?:(?:dyn|geir|fail)_)*tiling(?:_data)?")
 GOLDEN = re.compile(r"golden|expect|(?<![a-z])ref(erence)?s?(?![a-z])", re.IGNORECASE)
 TIMESTAMP = re.compile(r"\.\d{10,}")
@@ -93,6 +95,8 @@ def contained_entry(path: Path, name: str, data: ByteSource, *, typed: bool) -> 
 
 
 def position(name: str) -> tuple[Role, int] | None:
+    if match := ATB_POSITION.fullmatch(name):
+        return ROLES[f"{match[1]}put"], int(match[2])
     match = DOTTED_POSITION.fullmatch(name) or PLAIN_POSITION.fullmatch(name)
     return (ROLES[match[1]], int(match[2])) if match else None
 

@@ -9,10 +9,9 @@ from zipfile import is_zipfile
 
 import numpy as np
 
-from npuverify.core.arrays import to_numpy
+from npuverify.core.arrays import FLOAT4_PAIRS, shape_of, to_numpy
 from npuverify.core.dtypes import DTYPES, DType, dtype_of
 from npuverify.core.errors import InputError
-from npuverify.core.packing import from_device
 from npuverify.core.source import ByteSource, Stamp
 from npuverify.dumps import names
 from npuverify.dumps.entry import FileEntry
@@ -22,7 +21,6 @@ from npuverify.dumps.sources import Deferred, Refused
 OLDEST_TORCH = "2.6"  # before it, a crafted file could run code in spite of weights_only
 INSTALL = "Run `pip install 'npuverify[torch]'`, or save the tensor as .npy"
 AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
-FLOAT4_PAIRS = "float4_e2m1fn_x2"  # two elements to a byte, along the last axis
 
 
 def read(path: Path) -> list[FileEntry]:
@@ -115,27 +113,18 @@ def _source(path: Path, label: str, tensor: Any) -> ByteSource:
         check_expansion(label, tensor.numel() * tensor.element_size(), stamp.size)  # strides may be 0
     except InputError as error:
         return Refused(str(error))
-    shape = tuple(tensor.shape)
-    if dtype.bits == 4:
-        *outer, pairs = shape or (1,)
-        shape = (*outer, 2 * pairs)
 
     def decode() -> np.ndarray:
-        import torch
-
         with library_errors(label, "a dense tensor"):
             check_unchanged(path, stamp)
-            if dtype.bits != 4:
-                return to_numpy(tensor)
-            raw = to_numpy(tensor.view(torch.uint8)).reshape(-1)
-            return from_device(raw, dtype, 2 * raw.size).reshape(shape)
+            return to_numpy(tensor)
 
-    return Deferred(dtype.numpy, shape, decode)
+    return Deferred(dtype.numpy, shape_of(tensor), decode)
 
 
 def _dtype(label: str, tensor: Any) -> DType:
     name = str(tensor.dtype).removeprefix("torch.")
-    if name == FLOAT4_PAIRS:
+    if str(tensor.dtype) == FLOAT4_PAIRS:
         return DTYPES["float4_e2m1"]
     try:
         dtype = dtype_of(name)

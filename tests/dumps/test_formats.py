@@ -1,15 +1,19 @@
 import subprocess
 import sys
+from functools import partial
 
+import h5py
+import numpy as np
 import pytest
 from dumps import builders
 from dumps.builders import block, block_tensor, cann_dump, cann_tensor, npy_bytes, ramp, write
 from hypothesis import given
 from hypothesis import strategies as st
+from support import need
 
 from npuverify.core.errors import InputError
 from npuverify.core.source import FileSource
-from npuverify.dumps import format_of, read_entries
+from npuverify.dumps import format_of, loose_tensor, read_entries
 
 CANN = cann_dump(cann_tensor("output", ramp(4)))
 BLOCK = block(0, block_tensor(ramp(4), 1))
@@ -44,6 +48,40 @@ def test_raw_round_trip(tmp_path, content):
 @given(st.one_of(*map(builders.damaged, CONTENTS.values())))
 def test_fuzz_unnamed_file(tmp_path, content):
     builders.check_reads_or_refuses(write(tmp_path / "dump", content))
+
+
+def save_with_torch(file, values, **options):
+    torch = need("torch")
+    torch.save(torch.from_numpy(values), file, **options)
+
+
+def save_with_h5py(file, values):
+    with h5py.File(file, "w") as opened:
+        opened["y"] = values
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        np.save,
+        np.savez,
+        np.savetxt,
+        save_with_h5py,
+        save_with_torch,
+        partial(save_with_torch, _use_new_zipfile_serialization=False),
+        lambda file, values: file.write(b"version https://git-lfs.github.com/spec/v1\n"),
+        lambda file, values: file.write(bytes([64, *[0] * 7]) + b'{"y":{"dtype":"F32","data_offsets":[0,32]}}'),
+    ],
+)
+def test_another_kind_of_file_is_not_judged_as_elements(tmp_path, save):
+    path = tmp_path / "a.bin"
+    with path.open("w+b") as file:
+        save(file, ramp(8))
+    content = path.read_bytes()
+    write(path, content + bytes(len(content) % 2))
+    with pytest.raises(InputError, match="is not raw data"):
+        loose_tensor(str(path), "float16", None)
+    assert loose_tensor(str(path), "uint8", None).data.load().tobytes() == path.read_bytes()
 
 
 def test_what_is_no_dump(tmp_path):

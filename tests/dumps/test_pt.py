@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 from dumps.builders import CANN_CODES, ramp, same, write
 
+import npuverify as nv
 from npuverify.core.errors import InputError
 from npuverify.core.tensor import Spec
 from npuverify.dumps import find_dump, read_entries
@@ -136,3 +137,13 @@ def test_a_device_plugin_that_cannot_start(torch, path, tmp_path):
     )
     environment = os.environ | {"TORCH_DEVICE_BACKEND_AUTOLOAD": "1"}
     assert subprocess.check_output([sys.executable, "-c", code], text=True, env=environment).split() == ["6.0", "1"]
+
+
+def test_pairs_of_float4_are_judged_in_memory_too(torch):
+    if not hasattr(torch, "float4_e2m1fn_x2"):
+        pytest.skip("this torch has no float4")
+    given = {"values": [[0.5, 1, -6, 2]], "dtype": "float4_e2m1"}
+    golden = nv.generate({"op": "numpy.copy", "inputs": {"arg0": given}, "outputs": {"y": "float4_e2m1"}})
+    for pairs, verdict in [([[0x21, 0x4F]], "pass"), ([[0x12, 0x4F]], "fail")]:
+        result = torch.tensor(pairs, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+        assert nv.compare(golden, result).verdict == verdict
