@@ -1,8 +1,8 @@
-"""How many cases of real suites import and generate, and how many pass when their reference runs in float32.
+"""How many cases of real suites import and generate.
 
-    python benchmarks/imports.py OPS_MATH CANN_BENCH [--sample 1000] [--json details.json]
+    python benchmarks/imports.py FOLDER... [--sample 20] [--json details.json]
 
-It runs the code in those checkouts. docs/importing.md has the method and the figures.
+It runs the code in those folders. docs/importing.md has the method and the figures.
 """
 
 import argparse
@@ -10,7 +10,7 @@ import json
 import random
 import re
 import warnings
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
@@ -19,12 +19,11 @@ from tempfile import TemporaryDirectory
 import npuverify as nv
 from npuverify.cases.importers.importing import importer
 from npuverify.cases.importers.model import TOO_LARGE, largest_of
-from npuverify.cases.importers.runs import Runs
 from npuverify.cases.importers.sources import find_sources
-from npuverify.core.dtypes import round_to
 
 MAX_ELEMENTS = 65_536
 FORMATS = {".json": "ATK", ".csv": "TTK", ".yaml": "cann-bench"}
+NOT_COUNTED = re.compile(f"{TOO_LARGE}|is_enabled is false|no file .* registers a golden")
 
 
 def is_small(case):
@@ -35,79 +34,63 @@ def is_small(case):
         return True
 
 
-def sampled(sources, count, seed):
-    """The sources with only the cases that were drawn, and the number of small cases."""
-    small = [(source, case) for source in sources for case in source.cases() if is_small(case)]
-    drawn = defaultdict(list)
-    for position in sorted(random.Random(seed).sample(range(len(small)), min(count, len(small)))):
-        source, case = small[position]
-        drawn[source].append(case)
-    return [replace(source, cases=cases.copy) for source, cases in drawn.items()], len(small)
+def sampled(source, count, seed):
+    small = list(filter(is_small, source.cases()))
+    return replace(source, cases=random.Random(seed).sample(small, min(count, len(small))).copy)
 
 
-def outcome_of(case):
+def problem_of(case):
     try:
-        bundle = nv.generate(case)
+        nv.generate(case)
     except nv.InputError as error:
-        return "does not generate", str(error)
-    runs = Runs(case, {name: source.load() for name, source in bundle.inputs.items()})
-    try:
-        results = zip(bundle.output_specs.values(), runs.in_float32())
-        verdict = nv.compare(bundle, [round_to(result, spec.dtype) for spec, result in results])
-    except Exception as error:
-        return "fails in float32", f"{type(error).__name__}: {error}"
-    return ("passes", "") if verdict.verdict == "pass" else ("fails in float32", " ".join(verdict.summary))
+        return f"does not generate: {error}"
+    return ""
 
 
 def measure(sources, folder):
+    """Each case, with what stopped it."""
     with importer(folder, run_code=True, max_elements=MAX_ELEMENTS) as running:
         for source in sources:
             result = running.import_source(source)
             for skipped in result.skipped:
-                if skipped.reason != TOO_LARGE:  # by an output, which only running it shows
-                    yield {"outcome": "skipped", "case": f"{source.stem}.{skipped.case}", "detail": skipped.reason}
+                if not NOT_COUNTED.match(skipped.reason):
+                    yield {"source": str(source.path), "case": skipped.case, "problem": skipped.reason}
             for case in nv.load_cases(*result.files):
-                outcome, detail = outcome_of(case)
-                yield {"outcome": outcome, "case": case.name, "detail": detail}
+                yield {"source": str(source.path), "case": case.name, "problem": problem_of(case)}
 
 
-def kind_of(reason):
+def kind_of(problem):
     """Without the file, the numbers and the names."""
-    reason = re.sub(r"\S+\.py:\d+, in \S+: |(?<=registers a golden).*|(?<=needs tensorflow).*", "", reason)
-    return re.sub(r"\d[\d,.]*", "N", reason)[:70]
+    problem = re.sub(r"\S+\.py:\d+, in \S+: |case \S+: |(?<=needs tensorflow).*", "", problem)
+    return re.sub(r"\d[\d,.]*", "N", problem)[:70]
 
 
-def report(name, total, rows):
-    counts = Counter(row["outcome"] for row in rows)
-    generated = counts["passes"] + counts["fails in float32"]
-    print(f"{name}: {len(rows):,} of {total:,} small cases")
-    print(f"  import and generate: {generated:,} ({generated / max(1, len(rows)):.1%})")
-    print(f"  of those, pass in float32: {counts['passes']:,} ({counts['passes'] / max(1, generated):.2%})")
-    for kind, count in Counter(kind_of(row["detail"]) for row in rows if row["outcome"] == "skipped").most_common():
-        print(f"  {count:5} skipped: {kind}")
-    others = [row for row in rows if row["outcome"] not in ("passes", "skipped")]
-    for (outcome, stem), count in Counter((row["outcome"], row["case"].partition(".")[0]) for row in others).items():
-        print(f"  {count:5} {outcome}: {stem}", flush=True)
+def report(name, rows):
+    counts = Counter(kind_of(row["problem"]) for row in rows)
+    good = counts.pop("", 0)
+    print(f"{name}: {good:,} of {len(rows):,} cases import and generate ({good / max(1, len(rows)):.1%})")
+    for kind, count in counts.most_common():
+        print(f"  {count:5} {kind}", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("checkouts", nargs="+", type=Path)
-    parser.add_argument("--sample", type=int, default=1000, help="cases of each format")
+    parser.add_argument("folders", nargs="+", type=Path)
+    parser.add_argument("--sample", type=int, default=20, help="cases of each file")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--format", choices=FORMATS.values(), action="append", help="only this one")
     parser.add_argument("--json", type=Path, help="write every case's outcome here")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    sources = find_sources(arguments.checkouts)
+    sources = find_sources(arguments.folders)
     details = {}
     for suffix, name in FORMATS.items():
         of_format = [source for source in sources if source.path.suffix == suffix]
         if of_format and name in (arguments.format or [name]):
-            chosen, total = sampled(of_format, arguments.sample, arguments.seed)
+            chosen = [sampled(source, arguments.sample, arguments.seed) for source in of_format]
             with TemporaryDirectory() as folder, redirect_stdout(None):  # some references print
                 details[name] = list(measure(chosen, Path(folder)))
-            report(name, total, details[name])
+            report(name, details[name])
     if arguments.json:
         arguments.json.write_text(json.dumps(details, indent=1))
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from math import ceil, isfinite, isinf, isnan, prod
+from math import ceil, frexp, isfinite, isinf, isnan, prod
 from typing import Any
 
 import numpy as np
 
-from npuverify.core.dtypes import E8M0, DType, round_to
+from npuverify.core.dtypes import E8M0, DType, float_format, round_to
 from npuverify.core.errors import InputError
 from npuverify.core.random import Stream
 from npuverify.core.tensor import Spec
@@ -63,16 +63,7 @@ class Uniform:
     share: float = SPECIAL_SHARE
 
     def __call__(self, stream: Stream, spec: Spec) -> np.ndarray:
-        values = self._drawn(stream, spec).reshape(-1)
-        if not self.include:
-            return values
-        _need_share(self.share)
-        if not spec.type.is_whole and any(map(isinf, self.include)):
-            _need_infinity(spec, "an infinity")
-        count = min(spec.size, max(len(self.include), ceil(self.share * spec.size)))
-        chosen = stream.fork("include").distinct(count, spec.size)
-        values[chosen] = np.resize(_exactly(self.include, spec), count)
-        return values
+        return _including(self._drawn(stream, spec).reshape(-1), self.include, self.share, stream, spec)
 
     def _drawn(self, stream: Stream, spec: Spec) -> np.ndarray:
         if self.low == self.high or (isnan(self.low) and isnan(self.high)):
@@ -108,6 +99,24 @@ class Uniform:
             values = self.high - np.abs(values)
         ends = [end for end in (self.high, self.low) if isinf(end)]
         return _sprinkled(round_to(values, spec.dtype), ends, SPECIAL_SHARE, stream, spec)
+
+
+@dataclass(frozen=True)
+class Magnitudes:
+    """Finite values of both signs, with every exponent of the dtype as likely. `include` is as for Uniform."""
+
+    include: Sequence[float] = ()
+    share: float = SPECIAL_SHARE
+
+    def __call__(self, stream: Stream, spec: Spec) -> np.ndarray:
+        _need_float(spec, "magnitudes")
+        form = float_format(spec.dtype)
+        least, most = frexp(form.smallest_normal)[1], frexp(form.largest)[1]
+        exponents = stream.fork("exponents").integers(spec.size, least, most + 1, "int32")
+        values = np.ldexp(stream.uniform(spec.size, -1, 1, "float64"), exponents)
+        values = np.abs(values).clip(form.smallest_normal) if form is E8M0 else values
+        values = round_to(values.clip(-form.largest, form.largest), spec.dtype)
+        return _including(values, self.include, self.share, stream, spec)
 
 
 @dataclass(frozen=True)
@@ -188,11 +197,24 @@ class NonFinite:
 DISTRIBUTIONS: dict[str, type] = {
     "normal": Normal,
     "uniform": Uniform,
+    "magnitudes": Magnitudes,
     "constant": Constant,
     "ramp": Ramp,
     "permutation": Permutation,
     "nonfinite": NonFinite,
 }
+
+
+def _including(values: np.ndarray, include: Sequence[float], share: float, stream: Stream, spec: Spec) -> np.ndarray:
+    if not include:
+        return values
+    _need_share(share)
+    if not spec.type.is_whole and any(map(isinf, include)):
+        _need_infinity(spec, "an infinity")
+    count = min(spec.size, max(len(include), ceil(share * spec.size)))
+    chosen = stream.fork("include").distinct(count, spec.size)
+    values[chosen] = np.resize(_exactly(include, spec), count)
+    return values
 
 
 def _sprinkled(values: np.ndarray, special: list[float], share: float, stream: Stream, spec: Spec) -> np.ndarray:

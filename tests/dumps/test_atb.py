@@ -11,9 +11,10 @@ from npuverify.core.tensor import Spec
 from npuverify.dumps import format_of, loose_tensor, tensor_in_file
 
 VALUES = ramp(6).astype(np.float16).reshape(2, 3)
+PAYLOAD = VALUES.tobytes()
 
 
-def atb_file(payload=VALUES.tobytes(), dims="2,3", dtype=1, layout=2):
+def atb_file(payload=PAYLOAD, dims="2,3", dtype=1, layout=2):
     lines = ["$Version=1.0", "$Object.Count=1", f"$Object.Length={len(payload)}", f"format={layout}", f"dtype={dtype}"]
     lines += [f"dims={dims}", f"$Object.data=0,{len(payload)}", "$End=1", ""]
     return "\n".join(lines).encode() + payload

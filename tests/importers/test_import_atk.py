@@ -179,3 +179,27 @@ def test_nothing_but_functions_on_tensors_runs_without_the_flag(tmp_path):
     assert list(outcome.cases) == ["3"]
     assert "--run-code" in outcome.skipped["0"]
     assert not witness.exists()
+
+
+def test_what_the_setup_deletes_reaches_the_kernel_and_not_the_reference(tmp_path):
+    need("torch")
+    executor = """
+    @register("noting")
+    class Noting(BaseApi):
+        def __init__(self, task_result):
+            self.device = task_result.backend
+
+        def init_by_input_data(self, input_data):
+            if self.device == "cpu":
+                del input_data.kwargs["hint"]
+                self.factor = input_data.kwargs.pop("factor")
+
+        def __call__(self, input_data, with_output=False):
+            return torch.neg(**input_data.kwargs) * self.factor
+    """
+    attrs = [attr("hint", "true", "bool"), attr("factor", 4), attr("format", "ND", "non_param")]
+    case = atk_case(0, "Noting", [tensor("input"), *attrs], "noting")
+    outcome = imported(atk_file(tmp_path / "op", [case], executor), "--run-code")
+    assert outcome.cases["0"].attrs == {"hint": True, "factor": 4, "format": "ND"}
+    inputs, outputs = outcome.arrays("0")
+    np.testing.assert_array_equal(outputs["out"], -4 * inputs["input"])

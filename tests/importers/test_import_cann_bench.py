@@ -93,3 +93,15 @@ def test_get_input_rewrites_the_inputs(suite):
     inputs, outputs = suite.arrays("hook")
     assert (np.diff(inputs["parts_1"]) < 0).all()
     np.testing.assert_array_equal(outputs["y"], np.concatenate([inputs["parts_0"], inputs["parts_1"]])[:9])
+
+
+def test_values_are_read_as_in_our_own_files(tmp_path):
+    need("torch")
+    write(tmp_path / "op/proto.yaml", "operator: {schema: same(Tensor x), inputs: [{name: x}]}")
+    write(tmp_path / "op/golden.py", "def same(x): return x + 0")
+    write(tmp_path / "op/cases.yaml", "cases: [{case_id: 010, note: 1.10, input_shape: [[1e1, 2.0]]}]")
+    case = imported(tmp_path / "op", "--run-code").cases["010"]
+    assert case.input_specs["x"].shape == (10, 2)
+    assert "1.10" in case.note
+    write(tmp_path / "op/cases.yaml", "cases: [{<<: {note: a}, case_id: 1, case_id: 2}]")
+    assert "duplicate key 'case_id'" in imported(tmp_path / "op", "--run-code").skipped[None]

@@ -9,6 +9,7 @@ from support import cli
 
 import npuverify as nv
 from npuverify.cases.importers import writing
+from npuverify.core.dtypes import float_format
 
 GOLDEN = """
 __golden__ = {"kernel": {"double": "double"}}
@@ -64,7 +65,29 @@ def test_a_quote_that_is_not_closed_costs_one_row(tmp_path):
 
 def test_a_file_that_contains_itself_is_refused(tmp_path):
     source = write(tmp_path / "op/cases.yaml", "cases: &all [*all]")
-    assert "values accepted" in imported(source).skipped[None]
+    assert "nested deeper" in imported(source).skipped[None]
+
+
+def test_merge_keys_are_measured_before_they_are_expanded(tmp_path):
+    merges = [f"a{at}: &a{at} {{<<: [{', '.join([f'*a{at - 1}'] * 9)}]}}" for at in range(1, 8)]
+    source = write(tmp_path / "op/cases.yaml", "\n".join(["a0: &a0 {k: 1}", *merges, "cases: []"]))
+    assert "aliases expand past" in imported(source).skipped[None]
+
+
+@pytest.mark.parametrize(("name", "separator", "end"), [("a.csv", ";", "\r\n"), ("a.tsv", "\t", "\r")])
+def test_a_table_that_a_spreadsheet_saved_again_is_found_in_its_folder(tmp_path, name, separator, end):
+    lines = ["", "testcase_name|op_name|input_shapes|input_dtypes", "a|double|((4,7),)|float32", "|||"]
+    write(tmp_path / "op/golden.py", '__golden__ = {"kernel": {"double": "double"}}\ndef double(x): return x * 2')
+    (tmp_path / "op" / name).write_bytes(end.join(lines).replace("|", separator).encode())
+    outcome = imported(tmp_path / "op", "--run-code")
+    assert (list(outcome.cases), outcome.skipped) == (["a"], {})
+
+
+@pytest.mark.parametrize(("name", "text"), [("titled.csv", "My cases\nop_name,input_shapes"), ("book.xlsx", "PK")])
+def test_a_table_that_cannot_be_read_is_named(tmp_path, name, text):
+    table(tmp_path / "op")
+    write(tmp_path / "op" / name, text)
+    assert name in imported(tmp_path / "op").text
 
 
 def test_a_broken_file_is_listed_and_other_files_are_passed_over(tmp_path):
@@ -104,3 +127,12 @@ def test_included_values_occur_and_leave_the_others_as_they_were():
 def test_include_refuses_what_it_cannot_do(fill):
     with pytest.raises(nv.InputError):
         filled(low=0, high=2, **fill)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64", "float8_e4m3fn"])
+def test_magnitudes_span_the_dtype(dtype):
+    values = filled(dist="magnitudes", dtype=dtype).astype(float)
+    form = float_format(dtype)
+    assert np.isfinite(values).all()
+    assert values.min() < -(form.largest**0.5) and values.max() > form.largest**0.5
+    assert np.abs(values[values != 0]).min() < form.smallest_normal**0.5

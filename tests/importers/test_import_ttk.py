@@ -54,6 +54,7 @@ def row(name, op="scale", shapes="((4, 50), None)", dtypes="('float16',)", outpu
     return columns | {"output_shapes": output, "output_dtypes": "('float16',)", "ub_tail": "TRUE"} | more
 
 
+NZ = {"input_formats": "FRACTAL_NZ", "input_ori_formats": "ND"}
 ROWS = [
     row("plain", attributes="{'factor': 0.3}", remark="中文备注", soc_series="('Ascend910B',)"),
     row("loose", shapes="((4, 50))", dtypes="('float16')", output="ELEWISE", input_data_ranges="((5, 6))"),
@@ -68,8 +69,11 @@ ROWS = [
     row("off", is_enabled="FALSE"),
     row("code", attributes="{'factor': open('witness', 'w')}"),
     row("other_size", output="((4, 51),)"),
+    row("more_ranges", input_data_ranges="((0, 1), (0, 1), (0, 1))"),
+    row("padded", shapes="((1, 1, 16, 16),)", input_ori_shapes="((3, 4),)", **NZ),
+    row("files", manual_input_binaries="('x.bin',)"),
     row("no_golden", "elsewhere"),
-    row("odd_dtype", dtypes="('complex32',)"),
+    row("odd_dtype", dtypes="('float4_e1m2',)"),
     row("large", shapes="((1000, 1000), None)", dtypes="('complex32',)"),
 ]
 
@@ -113,10 +117,14 @@ def test_attributes_lists_and_input_makers(suite):
 
 def test_rule_platform_and_remark(suite):
     close = suite.cases["close"]
-    assert close.default_tolerance.settings() == {"rule": "allclose", "rtol": 0.01, "atol": 0.001, "max_bad": 0.001}
+    assert close.default_tolerance.settings() == {"rule": "bound"}
     assert close.platform == "ascend950pr_9599"
     assert suite.cases["plain"].platform == "ascend910b2"
     assert "中文备注" in suite.cases["plain"].note
+
+
+def test_the_golden_decides_the_size_of_an_output(suite):
+    assert suite.arrays("other_size")[1]["out"].shape == (4, 50)
 
 
 def test_reasons(suite):
@@ -124,9 +132,11 @@ def test_reasons(suite):
     assert "computes in 16 bits" in suite.skipped.pop("half")
     assert suite.skipped == {
         "off": "is_enabled is false",
-        "other_size": "the reference gives 200 elements for an output of 204",
+        "more_ranges": "input_data_ranges has 3 entries for 2 arguments",
+        "padded": "an input in the format FRACTAL_NZ has padding, which is not imported",
+        "files": "manual_input_binaries names files, which is not imported",
         "no_golden": "no file under tests/assets registers a golden for elsewhere",
-        "odd_dtype": "npuverify has no dtype 'complex32'",
+        "odd_dtype": "npuverify has no dtype 'float4_e1m2'",
         "large": "too large",
     }
 

@@ -117,13 +117,14 @@ def _executor(record: dict[str, Any], path: Path, executors: dict[str, list[Path
             raise InputError(f"several Python files beside it register the executor {api_type!r}")
     if not files:
         raise InputError(f"no Python file beside it registers the executor {reprlib.repr(api_type)}")
-    settings = {"api_type": api_type, "api_name": str(record.get("name"))}
+    hints = [each.get("name") for entry in record["inputs"] for each in _members(entry) if each["dtype"] == "non_param"]
+    settings = {"api_type": api_type, "api_name": str(record.get("name")), "tuples": tuples, "hints": hints}
     return Adapter(
         module="atk",
         class_name="Executor",
         name=str(api_type),
         file=files[0].resolve(),
-        settings=settings | {"tuples": tuples} if tuples else settings,
+        settings={key: value for key, value in settings.items() if value != []},
     )
 
 

@@ -9,16 +9,15 @@ from math import inf, isfinite, isnan, nan
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
-
-from npuverify.cases.document import MAX_VALUES
+from npuverify.cases.document import read_documents
 from npuverify.cases.importers import tensors
 from npuverify.cases.importers.literals import parse_module
 from npuverify.cases.importers.model import Adapter, Argument, Draft, Output, SourceCase, Tensor
-from npuverify.cases.importers.reading import read_source
 from npuverify.cases.importers.tensors import Fill, number_of
+from npuverify.cases.value import Value
 from npuverify.core.dtypes import DType
 from npuverify.core.errors import InputError
+from npuverify.core.files import naming_os_errors
 
 PROTO = "proto.yaml"
 CASES = "cases.yaml"
@@ -45,39 +44,36 @@ class _Operator:
 
 def read_cases(path: Path) -> Iterator[SourceCase]:
     document = _read_yaml(path)
-    if not isinstance(document, dict) or not isinstance(document.get("cases"), list):
+    if not isinstance(document.data, dict) or not isinstance(document.data.get("cases"), list):
         raise InputError("holds no list under `cases`, as cann-bench's files do")
     operator = cache(partial(_read_operator, path.parent))
-    for position, record in enumerate(document["cases"]):
+    for position, value in enumerate(document.mapping()["cases"].listed()):
+        record = _record(value) if isinstance(value.data, dict) else value.data
         case_id = record.get("case_id", position) if isinstance(record, dict) else position
         yield SourceCase(id=str(case_id), shapes=partial(_shapes, record), draft=partial(_draft, record, operator))
 
 
-def _read_yaml(path: Path) -> Any:
-    yaml = YAML(typ="safe", pure=True)
-    yaml.allow_duplicate_keys = True
-    try:
-        document = yaml.load(read_source(path))
-    except (YAMLError, ValueError, TypeError, RecursionError) as error:
-        raise InputError(f"{path.name} is not valid YAML: {' '.join(str(error).split())}") from None
-    _check_size(document, path)
-    return document
+def _read_yaml(path: Path) -> Value:
+    with naming_os_errors(path):
+        documents = read_documents(path)
+    if len(documents) != 1:
+        raise InputError(f"{path.name} has {len(documents)} YAML documents. Accepted: one")
+    return documents[0]
 
 
-def _check_size(document: Any, path: Path) -> None:
-    waiting = [document]
-    count = 0
-    while waiting:
-        value = waiting.pop()
-        inside = list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else []
-        waiting += inside
-        count += len(inside)
-        if count > MAX_VALUES:
-            raise InputError(f"{path.name} has more than the {MAX_VALUES:,} values accepted, with its aliases expanded")
+def _record(case: Value) -> dict[str, Any]:
+    """As in our own files, `1e3` is a whole number in a shape, and an id or a note stays as it was typed."""
+    record = dict(case.data)
+    for key, value in case.mapping().items():
+        if key == "input_shape":
+            record[key] = value.whole()
+        elif key in ("case_id", "note") and value.node and value.node.id == "scalar" and value.data is not None:
+            record[key] = value.node.value
+    return record
 
 
 def _read_operator(folder: Path) -> _Operator:
-    proto = _read_yaml(folder / PROTO)["operator"]
+    proto = _read_yaml(folder / PROTO).data["operator"]
     name = proto["schema"].partition("(")[0].strip()
     functions = {node.name: node for node in parse_module(folder / GOLDEN).body if isinstance(node, ast.FunctionDef)}
     if name not in functions:

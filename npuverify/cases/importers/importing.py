@@ -21,6 +21,7 @@ ALWAYS_TRIED = 1 << 18  # elements of the largest tensor. A trial then takes a f
 MOST_TRIED = 1 << 24  # for a case that is like no smaller one, and whose reference was not written for float64
 MAX_ID = 100
 MAX_NOTE = 500
+NOT_TRIED = "too large to be tried at import"
 NEEDS_CODE = "its reference is code, which is used only with --run-code"
 
 
@@ -145,14 +146,17 @@ def _kind_of(draft: Draft) -> str:
     dtypes = {name: [each["dtype"] for each in members_of(argument)] for name, argument in draft.inputs.items()}
     switches = {name: value for name, value in draft.attrs.items() if isinstance(value, bool | str | None)}
     switches.pop("testcase_name", None)
-    return repr((op, dtypes, switches, [(output.dtype, output.indices) for output in draft.outputs]))
+    outputs = [replace(output, size=None) for output in draft.outputs]
+    return repr((op, dtypes, switches, outputs, draft.rule, draft.remarks))
 
 
 def _untried(draft: Draft, like: Tried | None) -> Tried:
     check_draft(draft)
-    draft = replace(draft, remarks=[*draft.remarks, "too large to be tried at import"])
+    remarks = [*(like.draft if like else draft).remarks, NOT_TRIED]
+    draft = replace(draft, remarks=remarks)
     if like:  # an executor may rewrite these inputs, though it left the others alone
-        return replace(like, draft=draft)
+        judged = like.draft
+        return replace(like, draft=replace(draft, outputs=judged.outputs, rule=judged.rule, rule_name=judged.rule_name))
     is_named = len(draft.outputs) == 1 or any(output.dtype or output.indices for output in draft.outputs)
     return Tried(draft=draft, outputs=outputs_entry(draft.outputs) if is_named else {}, keeps_rule=False)
 
@@ -182,4 +186,6 @@ def _entry(name: str, case_id: str, tried: Tried, destination: Destination) -> d
         entry["outputs"] = tried.outputs
     if tried.keeps_rule:
         entry["tolerance"] = draft.rule
+    elif exact := [name for name, output in zip(tried.outputs, draft.outputs) if output.is_exact]:
+        entry["tolerance"] = dict.fromkeys(exact, "exact")
     return entry

@@ -31,6 +31,7 @@ class Output:
     dtype: str | None = None
     size: int | None = None
     indices: dict[str, Any] | None = None
+    is_exact: bool = False  # whether the source wants it bit for bit, whatever it wants of the others
 
 
 @dataclass(frozen=True, kw_only=True)

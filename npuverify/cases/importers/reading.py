@@ -30,18 +30,18 @@ def decoded(raw: bytes) -> str:
         return raw.removeprefix(codecs.BOM_UTF8).decode(CHINESE_WINDOWS, errors="replace")
 
 
-def csv_records(text: str) -> Iterator[tuple[int, list[str]]]:
+def csv_records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each with its line. A quote that is not closed, or a cell that is too long, costs only its own row."""
     csv.field_size_limit(MAX_BYTES)
     lines = io.StringIO(text.replace("\0", ""), newline="").readlines()
     start = 0
     while start < len(lines):
-        reader = csv.reader((lines[at] for at in range(start, len(lines))), strict=True)
+        reader = csv.reader((lines[at] for at in range(start, len(lines))), delimiter=separator, strict=True)
         try:
             cells = next(reader)
             length = reader.line_num
         except csv.Error:
-            cells = next(csv.reader([lines[start]]))
+            cells = next(csv.reader([lines[start]], delimiter=separator))
             length = 1
         yield start + 1, cells
         start += length

@@ -1,4 +1,4 @@
-"""A source's code may rewrite the arguments before the kernel gets them. The case must hold what the kernel gets."""
+"""What only a source's code can tell of a case: the arguments that the kernel gets, and the results that count."""
 
 from dataclasses import replace
 from typing import Any
@@ -20,6 +20,7 @@ from npuverify.operators.interface import Inputs
 from npuverify.operators.user_code.modules import imports_of
 
 MAX_WRITTEN_OUT = 256  # elements of a tensor whose values stand in the case file
+BIT_EXACT = ("binary_equal", "binary", "bin", "binarycomparestandard")  # as a spec of TTK may say it
 
 
 def settled(draft: Draft, case: Case) -> Draft:
@@ -49,6 +50,32 @@ def settled(draft: Draft, case: Case) -> Draft:
     if is_executor and (needs_prepare or repr((tensors, attrs)) != repr((draft.inputs, draft.attrs))):
         _check_result_follows_inputs(case, inputs)
     return replace(draft, inputs=tensors, attrs=attrs, prepare=needs_prepare)
+
+
+def with_ttk_spec(draft: Draft, case: Case, inputs: Inputs) -> Draft:
+    """With the outputs for which TTK's golden gives a result, and with the rule that its spec class asks for."""
+    spec = case.operator.made_from.spec
+    if hasattr(spec, "pre_compare"):
+        raise InputError("the spec has a pre_compare, which changes the kernel's results before they are compared")
+    try:
+        results = _called(case, "for_each_output", _arguments(case, inputs), seed=case.seed)
+    except InputError:  # torch may lack a 16-bit float on a CPU
+        results = _called(case, "for_each_output", _arguments(case, at_least_float32(inputs)), seed=case.seed)
+    standards = getattr(spec, "tolerance", None) or {}
+    outputs = []
+    remarks = list(draft.remarks)
+    for position, (output, result) in enumerate(zip(draft.outputs, results)):
+        if result is None:
+            remarks.append(f"the golden gives no result for output {position}, so the case lacks it")
+            continue
+        target = case.input_specs.get(output.name or "")
+        is_in_place = target and (target.dtype, target.shape) == (output.dtype, tuple(np.shape(result)))
+        is_exact = str(standards.get(output.dtype, {}).get("standard")).lower() in BIT_EXACT
+        outputs.append(replace(output, name=output.name if is_in_place else None, is_exact=is_exact))
+    if not outputs or not all(output.is_exact for output in outputs):
+        return replace(draft, outputs=outputs, remarks=remarks)
+    outputs = [replace(output, is_exact=False) for output in outputs]
+    return replace(draft, outputs=outputs, remarks=remarks, rule={"rule": "exact"}, rule_name="TTK's binary_equal")
 
 
 def _check_result_follows_inputs(case: Case, inputs: Inputs) -> None:

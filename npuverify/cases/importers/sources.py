@@ -13,6 +13,9 @@ from npuverify.core.errors import InputError
 
 HEAD_BYTES = 1 << 16
 ATK_START = re.compile(r'\s*\[\s*\{.*"(api_type|range_values)"', re.DOTALL)
+TTK_COLUMN = re.compile("input_shapes|stc_inputs|tensor_view_shapes", re.IGNORECASE)
+TABLES = (".csv", ".tsv")
+WORKBOOKS = (".xlsx", ".xls")
 ACCEPTED = "ATK's JSON, TTK's CSV, or a cann-bench folder with proto.yaml and cases.yaml"
 
 
@@ -40,21 +43,22 @@ def _files_under(folder: Path) -> Iterator[Path]:
 
 
 def _looks_like_a_suite(file: Path) -> bool:
+    """It is rather listed with a reason than left out without a word."""
     suffix = file.suffix.lower()
-    if suffix not in (".json", ".csv") or not file.is_file():
-        return file.name == cann_bench.CASES and file.with_name(cann_bench.PROTO).is_file()
+    if suffix not in (".json", *TABLES) or not file.is_file():
+        return suffix in WORKBOOKS or (file.name == cann_bench.CASES and file.with_name(cann_bench.PROTO).is_file())
     if file.name.startswith("atk_" if suffix == ".json" else "ttk_") or not os.access(file, os.R_OK):
-        return True  # so that one which cannot be read is listed
+        return True
     with file.open("rb") as opened:
         head = decoded(opened.read(HEAD_BYTES))
-    return bool(ATK_START.match(head)) if suffix == ".json" else ttk.is_header(head.partition("\n")[0])
+    return bool(ATK_START.match(head) if suffix == ".json" else TTK_COLUMN.search(head))
 
 
 def _source(file: Path) -> Source:
     if file.name in (cann_bench.CASES, cann_bench.PROTO):
         cases = file.with_name(cann_bench.CASES)
         return Source(path=cases, stem=file.resolve().parent.name, cases=partial(cann_bench.read_cases, cases))
-    read = {".json": atk.read_cases, ".csv": ttk.read_cases}.get(file.suffix.lower(), _refuse)
+    read = {".json": atk.read_cases, **dict.fromkeys(TABLES, ttk.read_cases)}.get(file.suffix.lower(), _refuse)
     return Source(path=file, stem=file.stem, cases=partial(read, file))
 
 

@@ -38,7 +38,9 @@ def dtype_named(name: Any) -> DType:
 
 
 def number_of(value: Any) -> float:
-    """Also from text, in which these formats hold infinities and NaN. An integer stays one."""
+    """Also from text, in which these formats hold infinities, NaN and booleans. An integer stays one."""
+    if isinstance(value, str) and value.lower() in ("true", "false"):
+        return int(value.lower() == "true")
     if isinstance(value, int):
         return int(value)
     try:

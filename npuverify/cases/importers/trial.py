@@ -10,7 +10,7 @@ import xxhash
 
 from npuverify.cases.importers import agreement, rewriting
 from npuverify.cases.importers.entries import adapter_code, entry_of
-from npuverify.cases.importers.model import TOO_LARGE, Draft, Output
+from npuverify.cases.importers.model import TOO_LARGE, Adapter, Draft, Output
 from npuverify.cases.importers.runs import Runs
 from npuverify.cases.inputs import make_inputs
 from npuverify.cases.model import Case
@@ -37,6 +37,8 @@ def try_draft(draft: Draft, scratch: Path, max_elements: int | None) -> Tried:
         draft = rewriting.settled(draft, case)
         case = _loaded(draft, scratch)
     inputs = make_inputs(case, {})
+    if isinstance(draft.op, Adapter) and draft.op.module == "ttk":
+        draft = rewriting.with_ttk_spec(draft, case, inputs)
     runs = Runs(case, inputs)
     goldens = runs.golden()
     if max_elements is not None and max(golden.size for golden in goldens) > max_elements:

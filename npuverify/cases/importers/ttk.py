@@ -1,174 +1,231 @@
 """TTK's CSV files: one case a row, for a kernel or for an aclnn or torch API."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from math import prod
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from npuverify.cases.importers import tensors
-from npuverify.cases.importers.literals import parse_literal
-from npuverify.cases.importers.model import Adapter, Argument, Draft, Output, SourceCase, Tensor, members_of
+from npuverify.cases.importers.model import Adapter, Argument, Draft, Output, SourceCase, members_of
 from npuverify.cases.importers.platforms import platform_of
-from npuverify.cases.importers.reading import csv_records, read_source
-from npuverify.cases.importers.tensors import number_of
 from npuverify.cases.importers.torch_names import check_is_tensor_function
-from npuverify.cases.importers.ttk_plugins import Plugin, find_plugin
+from npuverify.cases.importers.ttk_plugins import Parameter, Plugin, find_plugin
+from npuverify.cases.importers.ttk_rows import Row, flat, is_tensor_list, read_rows, stored_dtype, with_values
 from npuverify.core.errors import InputError
+from npuverify.operators.function.calling import member_names
 
-Row = dict[str, str]
+FindPlugin = Callable[[str, str], Plugin]
 
-OLD_COLUMNS = {
-    "stc_inputs": "input_shapes",
-    "stc_input_dtypes": "input_dtypes",
-    "stc_input_formats": "input_formats",
-    "stc_ori_inputs": "input_ori_shapes",
-    "stc_input_ori_formats": "input_ori_formats",
-    "stc_outputs": "output_shapes",
-    "stc_ori_outputs": "output_ori_shapes",
-    "other_compilation_params": "attributes",
-}
-FALLS_BACK_ON = {
-    "input_ori_shapes": "input_shapes",
-    "output_ori_shapes": "output_shapes",
-    "input_ori_formats": "input_formats",
-    "output_ori_formats": "output_formats",
-}
-DEFAULT_RANGE = (-2, 2)
-DEFAULT_ATOL = 1e-8
 DEFAULT_SERIES = "Ascend950"
-
-
-def is_header(line: str) -> bool:
-    columns = {name.strip().strip('"') for name in line.split(",")}
-    is_kernel = "op_name" in columns and bool(columns & {"input_shapes", "stc_inputs"})
-    return is_kernel or {"api_name", "tensor_view_shapes"} <= columns
+NOT_IMPORTED = {
+    "manual_input_binaries": "names files",
+    "manual_tensor_binaries": "names files",
+    "manual_golden_binaries": "names files",
+    "batch_seed": "compares one case with another",
+}
+NOT_IN_TORCH = ("int4", "hifloat8", "float8_e8m0", "float4_e2m1")  # with one of these, TTK passes NumPy arrays
+OUTPUT_ENDINGS = ("Ref", "Out", "OutOptional", "Output", "OutputOptional")
+INPUTS_OF_A_GRADIENT = ("gradOutput", "gradOut", "grad_output", "attentionOut", "dOut")
 
 
 def read_cases(path: Path) -> Iterator[SourceCase]:
-    text = read_source(path)
-    if not is_header(text.partition("\n")[0]):
-        raise InputError(
-            "has not the columns of TTK's files: op_name and input_shapes, or api_name and tensor_view_shapes"
-        )
-    records = csv_records(text)
-    header = [OLD_COLUMNS.get(name.strip(), name.strip()) for name in next(records)[1]]
     plugin_for = cache(partial(find_plugin, path))
-    for line, cells in records:
-        row = {name: cell.strip() for name, cell in zip(header, cells) if cell.strip()}
-        if row:
-            yield SourceCase(
-                id=row.get("testcase_name", f"line{line}"),
-                shapes=partial(_all_shapes, row),
-                draft=partial(_draft, row, path, plugin_for),
-            )
-
-
-def _cell(row: Row, column: str) -> Any:
-    if column not in row:
-        return _cell(row, FALLS_BACK_ON[column]) if column in FALLS_BACK_ON else None
-    try:
-        return parse_literal(row[column])
-    except InputError as error:
-        raise InputError(f"{column}: {error}") from None
-
-
-def _listed(row: Row, column: str) -> list[Any]:
-    cell = _cell(row, column)
-    return cell if isinstance(cell, list) else members_of(cell)
-
-
-def _shapes(row: Row, column: str) -> list[Any]:
-    """People write `((2, 3))` for one shape. A word such as ELEWISE leaves the shapes to the reference."""
-    shapes = _cell(row, column)
-    if not isinstance(shapes, list):
-        return [[shapes]] if type(shapes) is int else []
-    return [shapes] if shapes and tensors.is_shape(shapes) else shapes
+    for row in read_rows(path):
+        yield SourceCase(id=row.name, shapes=partial(_all_shapes, row), draft=partial(_draft, row, path, plugin_for))
 
 
 def _all_shapes(row: Row) -> list[Any]:
-    return [_shapes(row, column) for column in ("input_shapes", "output_shapes", "tensor_view_shapes")]
+    return [row.shapes(column) for column in ("input_shapes", "output_shapes", "tensor_view_shapes")]
 
 
-def _at(values: Any, position: int) -> Any:
-    """The last one stands for all that follow."""
-    if not isinstance(values, list):
-        return values
-    return values[min(position, len(values) - 1)] if values else None
-
-
-def _draft(row: Row, path: Path, plugin_for: Any) -> Draft:
-    if row.get("is_enabled", "true").lower() in ("false", "0"):
+def _draft(row: Row, path: Path, plugin_for: FindPlugin) -> Draft:
+    """TTK's default rule does not read `precision_tolerances`. A spec's own rule is added when its code has run."""
+    if "is_enabled" in row.texts and not row.cell("is_enabled"):
         raise InputError("is_enabled is false")
-    for column in ("manual_input_binaries", "manual_golden_binaries"):
-        if _cell(row, column):
-            raise InputError(f"{column} names files, which are not imported")
-    series = [str(name) for name in _listed(row, "soc_series")]
-    platform, remarks = platform_of(series, path)
-    call = _api_call(row, plugin_for) if "api_name" in row else _kernel_call(row, plugin_for)
-    if _cell(row, "tensor_view_strides") or _cell(row, "tensor_view_offsets"):
-        remarks.append("the strides of its views are not carried over")
-    rule = _rule(row)
+    for column, reason in NOT_IMPORTED.items():
+        if row.cell(column):
+            raise InputError(f"{column} {reason}, which is not imported")
+    if len(row.listed("device_ids")) > 1:
+        raise InputError("device_ids names several devices, which is not imported")
+    draft = _api_call(row, plugin_for) if "api_name" in row.texts else _kernel_call(row, plugin_for)
+    platform, remarks = platform_of([str(name) for name in row.listed("soc_series")], path)
+    return replace(draft, rule_name="TTK's", platform=platform, note=row.texts.get("remark", ""), remarks=remarks)
+
+
+def _kernel_call(row: Row, plugin_for: FindPlugin) -> Draft:
+    plugin = plugin_for("kernel", row.texts["op_name"])
+    shapes = [_with_an_axis(shape) for shape in row.shapes("input_shapes")]
+    _check_unpadded(row, shapes)
+    arguments = row.arguments(shapes, "input_dtypes", "input_data_ranges")
+    names = plugin.names_of(len(arguments))
+    declared = plugin.declared("Input") if len(plugin.declared("Input")) == len(names) else names
+    attrs = row.attributes()
+    inputs = {
+        name: with_values(argument, attrs.pop(own_name, attrs.pop(name, None)))
+        for name, own_name, argument in zip(names, declared, arguments)
+    }
+    targets = dict(zip(declared, names))
+    outputs = _kernel_outputs(row, inputs, [targets.get(name) for name in plugin.declared("Output")])
     return Draft(
-        **call,
-        rule=rule,
-        rule_name="TTK's close" if rule else "TTK's default",
-        platform=platform,
-        note=row.get("remark", ""),
-        remarks=remarks,
+        op=_adapter(plugin, "KernelGolden", names, outputs),
+        arrays="numpy",
+        inputs=inputs,
+        attrs=plugin.taken(attrs | _context(row, plugin)),
+        prepare=plugin.input_maker is not None,
+        outputs=members_of(outputs),
     )
 
 
-def _kernel_call(row: Row, plugin_for: Any) -> dict[str, Any]:
-    plugin: Plugin = plugin_for("kernel", row["op_name"])
-    arguments = _arguments(row, "input_shapes", "input_dtypes")
-    names = plugin.names_of(len(arguments))
-    attrs = _attributes(row)
-    inputs = {name: _with_values(argument, attrs.pop(name, None)) for name, argument in zip(names, arguments)}
-    in_place = [position for position in _listed(row, "output_inplace_indexes") if position is not None]
-    return {
-        "op": _adapter(plugin, names),
-        "arrays": "numpy",
-        "inputs": inputs,
-        "attrs": plugin.taken(attrs | _context(row, plugin)),
-        "prepare": plugin.input_maker is not None,
-        "outputs": _outputs(row),
-        "in_place": [names[position] for position in in_place if position < len(names)],
+def _with_an_axis(shape: Any) -> Any:
+    """TTK gives a kernel's golden a scalar as an array of one element."""
+    if is_tensor_list(shape):
+        return [_with_an_axis(member) for member in shape]
+    return [1] if shape == [] else shape
+
+
+def _check_unpadded(row: Row, shapes: list[Any]) -> None:
+    """TTK draws an input in its original format and pads the blocks with zeros, on which a kernel may rely."""
+    formats = [flat(row.spread(column, shapes, "ND"), shapes) for column in ("input_formats", "input_ori_formats")]
+    originals = row.shapes("input_ori_shapes")
+    for shape, original, layout, original_layout in zip(flat(shapes, shapes), flat(originals, originals), *formats):
+        if shape and original and layout != original_layout and prod(shape) != prod(original):
+            raise InputError(f"an input in the format {layout} has padding, which is not imported")
+
+
+def _kernel_outputs(row: Row, inputs: dict[str, Argument], targets: list[str | None]) -> list[Output | None]:
+    """None for an absent one. `targets` are the inputs that the operator's definition writes its outputs over.
+
+    No size is kept, since TTK takes the golden's where the row has another.
+    """
+    shapes = row.shapes("output_shapes") or [
+        [[1]] * len(names) if isinstance(names, list) else [1] for names in row.listed("output_dtypes")
+    ]
+    members = {
+        name: member_names(name, len(argument)) if isinstance(argument, list) else [argument and name]
+        for name, argument in inputs.items()
     }
+    in_line = [member for group in members.values() for member in group]
+    names = [None if index is None else in_line[index] for index in row.listed("output_inplace_indexes")]
+    if not names and len(targets) == len(shapes):
+        for target, shape in zip(targets, shapes):
+            names += members[target] if target else [None] * len(flat([shape], [shape]))
+    dtypes = flat(row.spread("output_dtypes", shapes), shapes)
+    return [
+        None if shape is None else Output(name=name, dtype=stored_dtype(dtype).name)
+        for shape, dtype, name in zip(flat(shapes, shapes), dtypes, names + [None] * len(dtypes))
+    ]
 
 
-def _api_call(row: Row, plugin_for: Any) -> dict[str, Any]:
+def _api_call(row: Row, plugin_for: FindPlugin) -> Draft:
     """Such a row lists inputs and outputs together."""
-    api = row["api_name"]
-    arguments = _arguments(row, "tensor_view_shapes", "tensor_dtypes")
-    attrs = _attributes(row)
-    written = [position % len(arguments) for position in _listed(row, "output_tensor_indexes")]
-    if not api.startswith("aclnn"):
-        api = row.get("golden_api", api)
-        check_is_tensor_function(api)
-        inputs = {f"arg{position}": argument for position, argument in enumerate(arguments)}
-        if written:
-            raise InputError("output_tensor_indexes is not imported for an API of torch")
-        return {"op": api, "arrays": "torch", "inputs": inputs, "attrs": attrs}
-    plugin: Plugin = plugin_for("aclnn", api)
-    names = plugin.names_of(len(arguments), skipping=attrs)
-    written = written or [0 if "Inplace" in api else len(arguments) - 1]
-    is_in_place = "Inplace" in api
-    unread = [] if is_in_place else [names[position] for position in written]
-    inputs = {name: argument for name, argument in zip(names, arguments) if name not in unread}
-    results = [member for position in written for member in members_of(arguments[position])]
-    blanks = {name: _blank(argument) for name, argument in zip(names, arguments) if name in unread}
-    return {
-        "op": _adapter(plugin, []),
-        "arrays": "torch",
-        "inputs": inputs,
-        "attrs": plugin.taken(attrs | _context(row, plugin)) | {"output_tensors": blanks},
-        "prepare": plugin.input_maker is not None,
-        "outputs": [Output(dtype=result["dtype"], size=prod(result["shape"])) for result in results],
-        "in_place": [names[position] for position in written if is_in_place],
-    }
+    api = row.texts["api_name"]
+    shapes = row.shapes("tensor_view_shapes")
+    _check_contiguous(row, shapes)
+    for name in flat(row.spread("tensor_dtypes", shapes), shapes):
+        if name is not None:
+            tensors.dtype_named(name)  # only a kernel's golden takes bits and complex32 as they are stored
+    arguments = row.arguments(shapes, "tensor_dtypes", "input_data_ranges")
+    if api.startswith("aclnn"):
+        return _plugin_call(row, plugin_for("aclnn", api), arguments)
+    function = row.texts.get("golden_api", api)
+    if not function.startswith("torch."):
+        return _plugin_call(row, plugin_for("e2e", api), arguments)
+    check_is_tensor_function(function)
+    written = _positions(row, "output_tensor_indexes", len(arguments))  # those that go to `out=`
+    given = [argument for position, argument in enumerate(arguments) if position not in written]
+    return Draft(
+        op=function,
+        arrays="torch",
+        inputs={f"arg{position}": argument for position, argument in enumerate(given)},
+        attrs=row.attributes(),
+        outputs=members_of(_api_outputs([(None, arguments[position]) for position in written])),
+    )
+
+
+def _plugin_call(row: Row, plugin: Plugin, arguments: list[Argument]) -> Draft:
+    attrs = row.attributes()
+    parameters = plugin.parameters_of_api(len(arguments), attrs)
+    attrs |= {each.name: attrs.pop(each.own_name) for each in parameters if each.own_name in attrs}
+    tensor_parameters = [each for each in parameters if each.kind == "tensor"]
+    if len(tensor_parameters) != len(arguments):
+        raise InputError(f"has {len(arguments)} tensors, and {plugin.name} takes {len(tensor_parameters)}")
+    written, in_place = _written(row, plugin, [each.own_name for each in tensor_parameters])
+    names = [each.name for each in tensor_parameters]
+    blanks = {names[at]: _blank(arguments[at]) for at in written if at not in in_place}
+    given = {name: argument for name, argument in zip(names, arguments) if name not in blanks}
+    given |= _scalars(row, [each for each in parameters if each.kind == "scalar"])
+    if plugin.parameters and any(argument and name not in plugin.parameters for name, argument in given.items()):
+        raise InputError(f"has more inputs than {plugin.golden} has parameters for")
+    inputs = {name: with_values(argument, attrs.pop(name, None)) for name, argument in given.items()}
+    outputs = _api_outputs([(names[at] if at in in_place else None, arguments[at]) for at in written])
+    use_torch = not any(each["dtype"] in NOT_IN_TORCH for argument in arguments for each in members_of(argument))
+    context = _context(row, plugin) | ({"use_torch": use_torch} if "use_torch" in plugin.words else {})
+    return Draft(
+        op=_adapter(plugin, "ApiGolden", [each.name for each in parameters], outputs),
+        arrays="torch" if use_torch else "numpy",
+        inputs=inputs,
+        attrs=plugin.taken(attrs | context) | {"output_tensors": blanks},
+        prepare=plugin.input_maker is not None,
+        outputs=members_of(outputs),
+    )
+
+
+def _check_contiguous(row: Row, shapes: list[Any]) -> None:
+    """A golden may read the strides, and a kernel's layout follows from the storage."""
+    views = flat(shapes, shapes)
+    strides, storages = (row.shapes(column) for column in ("tensor_view_strides", "tensor_storage_shapes"))
+    is_plain = not any(offset for group in row.listed("tensor_view_offsets") for offset in members_of(group))
+    for view, stride in zip(views, flat(strides, strides) * (len(views) if len(strides) == 1 else 1)):
+        is_plain &= not view or not stride or stride == [prod(view[axis + 1 :]) for axis in range(len(view))]
+    for view, storage in zip(views, flat(storages, storages) * (len(views) if len(storages) == 1 else 1)):
+        is_plain &= not view or not storage or storage == view
+    if not is_plain:
+        raise InputError("a tensor is a view with strides, an offset or a storage of its own, which is not imported")
+
+
+def _positions(row: Row, column: str, count: int) -> list[int]:
+    return [range(count)[position] for position in row.listed(column) if position is not None]
+
+
+def _written(row: Row, plugin: Plugin, names: list[str]) -> tuple[list[int], list[int]]:
+    """The positions of the outputs, and of those that are inputs too. Where the row is silent, the names tell."""
+    in_place = _positions(row, "output_inplace_indexes", len(names))
+    in_place = in_place or [at for at, name in enumerate(names) if name.endswith("Ref")]
+    in_place = in_place or ([0] if "Inplace" in plugin.name else [])
+    written = _positions(row, "output_tensor_indexes", len(names))
+    if written or plugin.kind == "e2e":
+        return written, in_place
+    is_gradient = "Backward" in plugin.name or "Grad" in plugin.name
+    for at, name in enumerate(names):
+        is_read = is_gradient and (name in INPUTS_OF_A_GRADIENT or (name == "output" and at < len(names) - 1))
+        if at in in_place or (not is_read and (name == "output" or name.endswith(OUTPUT_ENDINGS))):
+            written.append(at)
+    return written or [len(names) - 1], in_place
+
+
+def _scalars(row: Row, parameters: list[Parameter]) -> dict[str, Argument]:
+    """TTK passes each as a tensor of rank 0, in its own dtype."""
+    dtypes = row.listed("scalar_dtypes")
+    if len(dtypes) == 1:
+        dtypes *= len(parameters) or 1
+    if len(dtypes) != len(parameters):
+        raise InputError(f"has {len(dtypes)} scalar_dtypes, and the API's header under op_api has {len(parameters)}")
+    shapes: list[Any] = [[[]] * len(names) if isinstance(names, list) else names and [] for names in dtypes]
+    scalars = row.arguments(shapes, "scalar_dtypes", "scalar_data_ranges")
+    return {parameter.name: scalar for parameter, scalar in zip(parameters, scalars)}
+
+
+def _api_outputs(written: list[tuple[str | None, Argument]]) -> list[Output | None]:
+    """None for an absent one. Each comes with the name of the input that it is written over, if there is one."""
+    outputs: list[Output | None] = []
+    for name, argument in written:
+        members = argument if isinstance(argument, list) else [argument]
+        for position, member in enumerate(members):
+            own_name = member_names(name, len(members))[position] if name and members is argument else name
+            outputs.append(Output(name=own_name, dtype=member["dtype"], size=prod(member["shape"])) if member else None)
+    return outputs
 
 
 def _blank(argument: Argument) -> Any:
@@ -177,120 +234,42 @@ def _blank(argument: Argument) -> Any:
     return argument and {"shape": argument["shape"], "dtype": argument["dtype"]}
 
 
-def _adapter(plugin: Plugin, names: list[str]) -> Adapter:
-    settings: dict[str, Any] = {"function": plugin.golden, "inputs": names}
+def _adapter(plugin: Plugin, class_name: str, names: list[str], outputs: list[Output | None]) -> Adapter:
+    results = [position for position, output in enumerate(outputs) if output]
+    settings: dict[str, Any] = {"function": plugin.golden, "inputs": names, "results": results}
     if plugin.input_maker:
         settings |= {"input_maker": plugin.input_maker, "input_maker_file": plugin.input_maker_file}
-    class_name = "KernelGolden" if plugin.kind == "kernel" else "ApiGolden"
     return Adapter(module="ttk", class_name=class_name, name=plugin.name, file=plugin.file, settings=settings)
-
-
-def _attributes(row: Row) -> dict[str, Any]:
-    attrs = _cell(row, "attributes") or {}
-    if not isinstance(attrs, dict):
-        raise InputError("attributes: is no dict")
-    return attrs
 
 
 def _context(row: Row, plugin: Plugin) -> dict[str, Any]:
     """TTK also passes the row's own columns to a golden. The case holds those that its code mentions."""
     context: dict[str, Any] = {}
-    for group, shapes in (("input", "input_shapes"), ("output", "output_shapes"), ("tensor", "tensor_view_shapes")):
-        count = len(_shapes(row, shapes)) or len(_listed(row, f"{group}_dtypes"))
-        if not count:
+    for group, column in (("input", "input_shapes"), ("output", "output_shapes"), ("tensor", "tensor_view_shapes")):
+        shapes = row.shapes(column) or [[1]] * len(row.listed(f"{group}_dtypes"))
+        if not shapes:
             continue
-        context[f"{group}_dtypes"] = [_at(_cell(row, f"{group}_dtypes"), position) for position in range(count)]
-        for column in (f"{group}_formats", f"{group}_ori_formats"):
-            context[column] = [_at(_cell(row, column), position) or "ND" for position in range(count)]
-        context[f"{group}_ori_shapes"] = _shapes(row, f"{group}_ori_shapes")
-    series = next((name for name in _listed(row, "soc_series") if not str(name).startswith("-")), DEFAULT_SERIES)
-    context["short_soc_version"] = series
-    context["full_soc_version"] = series
-    context["testcase_name"] = row.get("testcase_name", "")
-    context["input_ranges"] = [_range_at(row, position) for position in range(len(context.get("input_dtypes", [])))]
+        context[f"{group}_dtypes"] = _spelled_out(row.spread(f"{group}_dtypes", shapes))
+        for formats in {f"{group}_formats", f"{group}_ori_formats"} & plugin.words:
+            context[formats] = row.spread(formats, shapes, "ND")
+        context[f"{group}_ori_shapes"] = row.shapes(f"{group}_ori_shapes")
+        if group != "output":
+            context["input_ranges"] = row.spread("input_data_ranges", shapes, [None, None])
+    if "api_name" in row.texts:
+        context["scalar_dtypes"] = _spelled_out(row.listed("scalar_dtypes"))
+    series = next((name for name in row.listed("soc_series") if not str(name).startswith("-")), DEFAULT_SERIES)
+    context |= {"short_soc_version": series, "full_soc_version": series, "testcase_name": row.name}
     wanted = set(plugin.words)
     if "output_dtypes" in wanted:  # the adapter tells from these how far the inputs have been widened
         wanted.add("input_dtypes")
-    return {name: value for name, value in context.items() if name in wanted}
+    return {name: context[name] for name in sorted(context) if name in wanted}
 
 
-def _arguments(row: Row, shape_column: str, dtype_column: str) -> list[Argument]:
-    dtypes = _cell(row, dtype_column)
-    shapes = _shapes(row, shape_column)
-    return [_argument(shape, _at(dtypes, position), _range_at(row, position)) for position, shape in enumerate(shapes)]
-
-
-def _range_at(row: Row, position: int) -> Any:
-    ranges = _cell(row, "input_data_ranges")
-    return _at(ranges, position) if _is_nested(ranges) else ranges
-
-
-def _is_nested(ranges: Any) -> bool:
-    return isinstance(ranges, list) and any(isinstance(item, list) for item in ranges)
-
-
-def _argument(shape: Any, dtype: Any, value_range: Any) -> Argument:
-    if shape is None:
-        return None
-    if type(shape) is int:  # (8) was meant as (8,)
-        shape = [shape]
-    is_list = isinstance(shape, list) and not tensors.is_shape(shape)
-    members = []
-    for position, member in enumerate(shape if is_list else [shape]):
-        member_range = _at(value_range, position) if _is_nested(value_range) else value_range
-        members.append(_tensor(member, _at(dtype, position), member_range))
-    return members if is_list else members[0]
-
-
-def _tensor(shape: Any, dtype_name: Any, value_range: Any) -> Tensor:
-    dtype = tensors.dtype_named(dtype_name)
-    ends = [_at(value_range, position) for position in (0, 1)]
-    low, high = (default if end is None else number_of(end) for end, default in zip(ends, DEFAULT_RANGE))
-    required = value_range[2:] if isinstance(value_range, list) else []
-    include = [number_of(number) for number in required if number is not None]
-    return tensors.tensor_entry(shape, dtype, tensors.closed_range(low, high, dtype, include))
-
-
-def _with_values(argument: Argument, values: Any) -> Argument:
-    """An attribute with the name of an input gives its values."""
-    if values is None or argument is None:
-        return argument
-    if isinstance(argument, list):
-        raise InputError("an attribute gives the values of a list of tensors, which is not imported")
-    flat = [number_of(number) for number in np.array(values, object).reshape(-1)]
-    form = {"shape": argument["shape"], "dtype": argument["dtype"]}
-    if len(flat) == 1:
-        return form | {"value": flat[0]}
-    if len(flat) != prod(argument["shape"]):
-        raise InputError(f"an attribute gives {len(flat)} values for an input of shape {argument['shape']}")
-    return form | {"values": flat}
-
-
-def _outputs(row: Row) -> list[Output]:
-    dtypes = _listed(row, "output_dtypes")
-    shapes = _shapes(row, "output_shapes")
-    if not shapes:
-        return [Output(dtype=tensors.dtype_named(name).name) for group in dtypes for name in members_of(group)]
-    unknown = _listed(row, "output_shape_unknown_indexes")
-    outputs = []
-    for position, shape in enumerate(shapes):
-        members = [shape] if tensors.is_shape(shape) else members_of(shape)
-        for index, member in enumerate(members):
-            is_known = position not in unknown and tensors.is_shape(member) and min(member, default=0) >= 0
-            dtype = tensors.dtype_named(_at(_at(dtypes, position), index))
-            outputs.append(Output(dtype=dtype.name, size=prod(member) if is_known else None))
-    return outputs
-
-
-def _rule(row: Row) -> dict[str, Any] | None:
-    """TTK's manual calls the second number atol, but its code takes it as the share of elements that may differ."""
-    pairs = _cell(row, "precision_tolerances")
-    pairs = pairs if _is_nested(pairs) else [pairs]
-    atols = _listed(row, "absolute_precision") or [DEFAULT_ATOL]
-    is_one_rule = all(pair == pairs[0] for pair in pairs) and all(atol == atols[0] for atol in atols)
-    if not is_one_rule or not isinstance(pairs[0], list) or len(pairs[0]) != 2:
-        return None
-    rtol, max_bad = pairs[0]
-    if not all(isinstance(number, int | float) and 0 <= number < 1 for number in (rtol, max_bad, atols[0])):
-        return None
-    return {"rule": "allclose", "rtol": rtol, "atol": atols[0], "max_bad": max_bad}
+def _spelled_out(names: Any) -> Any:
+    """A golden is told `float16` where the row says `fp16`."""
+    if isinstance(names, list):
+        return [_spelled_out(name) for name in names]
+    try:
+        return tensors.dtype_named(names).name
+    except InputError:
+        return names

@@ -1,35 +1,75 @@
-"""Finding the golden of a TTK case, and the names of its arguments, without running its file."""
+"""Finding the golden of a TTK case, and the names of its arguments, without running any code."""
 
 import ast
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from npuverify.cases.importers.literals import literal_of, parse_module
+from npuverify.cases.importers.reading import read_source
 from npuverify.core.errors import InputError
 
 LEVELS_UP = 3  # from tests/st/arch35 to tests
+COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
+ACL_KINDS = {"aclTensor": "tensor", "aclScalar": "scalar"}
+
+
+class Parameter(NamedTuple):
+    name: str  # in the golden, and so in the case
+    own_name: str  # in the API, and so in the row
+    kind: str  # tensor, scalar or attribute
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plugin:
-    kind: str  # kernel or aclnn
+    kind: str  # kernel, aclnn or e2e
     name: str
     file: Path
     golden: str  # `function`, or `Class.golden`
     input_maker: str | None
     input_maker_file: Path | None
-    parameters: list[str]  # those of the golden that can be passed by position
+    parameters: list[str]  # those of the golden, in order
     keywords: set[str] | None  # all that it takes, or None if it takes any
     words: set[str]  # the names of parameters and the texts in its code
+    declaration: str  # the C++ that defines the operator or declares the API, if the checkout has it
 
-    def names_of(self, count: int, skipping: Collection[str] = ()) -> list[str]:
-        names = [name for name in self.parameters if name not in skipping][:count]
+    def names_of(self, count: int) -> list[str]:
+        names = self.parameters[:count]
         return names + [f"input{position}" for position in range(len(names), count)]
+
+    def declared(self, side: str) -> list[str]:
+        """The names of a kernel's `Input`s or `Output`s."""
+        return list(dict.fromkeys(re.findall(rf'\b{side}\(\s*"(\w+)"', self.declaration)))
+
+    def parameters_of_api(self, tensor_count: int, attrs: Collection[str]) -> list[Parameter]:
+        """TTK passes them in the order of the API's header. Without one, the golden's own parameters must tell."""
+        found = re.search(rf"\b{re.escape(self.name)}GetWorkspaceSize\s*\(([^)]*)\)", self.declaration)
+        if found:
+            declared = found[1].split(",")[:-2]  # the last two are the size of the workspace and the executor
+            kinds = [next((ACL_KINDS[word] for word in ACL_KINDS if word in text), "attribute") for text in declared]
+            own_names = [re.findall(r"\w+", text)[-1] for text in declared]
+            return list(map(Parameter, self.parameters + own_names[len(self.parameters) :], own_names, kinds))
+        by_letters = {_letters(name): name for name in attrs}
+        parameters = []
+        for name in self.names_of(len(self.parameters) + tensor_count):
+            if _letters(name) in by_letters:
+                parameters.append(Parameter(name, by_letters[_letters(name)], "attribute"))
+            elif tensor_count:
+                parameters.append(Parameter(name, name, "tensor"))
+                tensor_count -= 1
+            else:
+                break
+        return parameters
 
     def taken(self, attrs: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in attrs.items() if self.keywords is None or name in self.keywords}
+
+
+def _letters(name: str) -> str:
+    """They are the same in `labelSmoothing` and `label_smoothing`."""
+    return name.replace("_", "").lower()
 
 
 def find_plugin(source: Path, kind: str, name: str) -> Plugin:
@@ -42,7 +82,9 @@ def find_plugin(source: Path, kind: str, name: str) -> Plugin:
     maker_file, maker = makers[0] if makers else (None, None)
     function = _definition(modules[file], golden)
     signature = function.args if isinstance(function, ast.FunctionDef) else None
-    parameters = [each.arg for each in [*signature.posonlyargs, *signature.args]] if signature else []
+    parameters = (
+        [each.arg for each in [*signature.posonlyargs, *signature.args, *signature.kwonlyargs]] if signature else []
+    )
     takes_any = signature is None or signature.kwarg is not None or maker is not None
     return Plugin(
         kind=kind,
@@ -52,8 +94,9 @@ def find_plugin(source: Path, kind: str, name: str) -> Plugin:
         input_maker=maker,
         input_maker_file=maker_file,
         parameters=parameters[1:] if parameters[:1] == ["cls"] else parameters,
-        keywords=None if takes_any or not signature else {*parameters, *(each.arg for each in signature.kwonlyargs)},
+        keywords=None if takes_any else set(parameters),
         words={word for module in modules.values() for word in _words_in(module)},
+        declaration=_declaration(source, kind, name),
     )
 
 
@@ -62,17 +105,28 @@ def _plugin_files(source: Path) -> list[Path]:
     source = source.resolve()
     for folder in source.parents[:LEVELS_UP]:
         if (folder / "assets").is_dir():
-            return sorted((folder / "assets").glob("*.py"))
+            return sorted((folder / "assets").rglob("*.py"))
     return list(source.parent.glob("golden.py"))
+
+
+def _declaration(source: Path, kind: str, name: str) -> str:
+    """It lies in the operator's folder, beside `tests`."""
+    tests = next((folder for folder in source.resolve().parents[:LEVELS_UP] if folder.name == "tests"), None)
+    pattern, mark = ("*_def.cpp", "OP_ADD") if kind == "kernel" else ("aclnn*.h", f"{name}GetWorkspaceSize")
+    for file in sorted(tests.parent.glob(f"op_*/**/{pattern}")) if tests else ():
+        text = COMMENT.sub("", read_source(file))
+        if mark in text and (kind != "kernel" or _letters(file.stem) == _letters(f"{name}_def")):
+            return text
+    return ""
 
 
 def _registered(
     modules: dict[Path, ast.Module], table: str, method: str, *, kind: str, name: str
 ) -> Iterator[tuple[Path, str]]:
-    """The method of a class under `__spec__` comes before a function under `table`."""
+    """The method of a spec class comes before a function under `table`. A class may be found by its name alone."""
     for file, module in modules.items():
-        spec = _table(module, "__spec__").get(name)
-        if spec and _definition(module, f"{spec}.{method}"):
+        spec = _table(module, "__spec__").get(name) or f"{''.join(map(str.capitalize, name.split('_')))}TestSpec"
+        if _definition(module, f"{spec}.{method}"):
             yield file, f"{spec}.{method}"
     for file, module in modules.items():
         function = _table(module, table).get(kind, {}).get(name)

@@ -41,7 +41,7 @@ def parse_fill_settings(given: Settings, modes: Iterable[str] = (), other_keys: 
             given[name].reject("a finite number")
     if "include" in given:
         return {"dist": dist, **numbers, "include": [item.number() for item in given["include"].listed()]}
-    if dist == "uniform" and "share" in given:
+    if "include" in _parameters_of(dist) and "share" in given:
         given["share"].fail("is the share of the positions that `include` takes. Give `include` too, or leave it out")
     return {"dist": dist, **numbers}
 

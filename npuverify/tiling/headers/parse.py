@@ -168,13 +168,12 @@ def _parsed(path: Path, cann_structs: Mapping[str, tuple[int, int]]) -> Any:
 
 
 def _types_defined_in(scope: Any) -> Iterator[str]:
-    """An alias counts only if it does not just pass on one of CANN's structs."""
+    """An alias of one of CANN's structs does not count: without CANN, it names no struct."""
     for child in scope.get_children():
+        is_alias = child.kind in ALIASES and child.underlying_typedef_type.get_canonical().kind is TypeKind.RECORD
         if child.kind in SCOPES:
             yield from _types_defined_in(child)
-        elif (child.kind in (*RECORDS, CursorKind.CLASS_TEMPLATE) and child.is_definition()) or (
-            child.kind in ALIASES and child.underlying_typedef_type.get_canonical().kind is TypeKind.RECORD
-        ):
+        elif is_alias or (child.kind in (*RECORDS, CursorKind.CLASS_TEMPLATE) and child.is_definition()):
             yield child.spelling
 
 

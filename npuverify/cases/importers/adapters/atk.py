@@ -19,9 +19,12 @@ from npuverify.operators.user_code.errors import wrap_user_errors
 class Executor:
     """An executor's `init_by_input_data` may rewrite the inputs, and may note things for the call that follows."""
 
-    def __init__(self, file: Path, *, api_type: str, api_name: str, tuples: Collection[str] = ()) -> None:
-        """`tuples` names the arguments that ATK passes as tuples. A case has only lists."""
+    def __init__(
+        self, file: Path, *, api_type: str, api_name: str, tuples: Collection[str] = (), hints: Collection[str] = ()
+    ) -> None:
+        """`tuples` names the arguments that ATK passes as tuples, and `hints` those of the dtype `non_param`."""
         self.tuples = tuples
+        self.hints = hints
         self.file = file.resolve()
         self.api_name = api_name
         with atk_stand_ins.in_place_of_atk() as registered:
@@ -33,11 +36,13 @@ class Executor:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The kernel gets the inputs as they are, rewritten already. So this time only copies are rewritten."""
         with self._running():
+            copies = self._data(_copied(list(args)), _copied(kwargs))
             with generators_restored():
                 executor = self._new()
-                with suppress(AttributeError):  # it may trip over a tensor that it has made None
-                    executor.init_by_input_data(self._data(_copied(list(args)), _copied(kwargs)))
-            return executor(self._data(args, kwargs), True)
+                with suppress(AttributeError, LookupError):  # it may trip over what it has made None or taken out
+                    executor.init_by_input_data(copies)
+            kept = {name: value for name, value in kwargs.items() if name in copies.kwargs}
+            return self._result(executor, self._data(args, kept))
 
     def prepare(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """The tensors as the executor leaves them. The case holds the other arguments, so they must stay."""
@@ -51,11 +56,11 @@ class Executor:
         return tensors
 
     def rewritten(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        """Every argument as the executor leaves it."""
+        """Every argument as the executor leaves it. A named one that it deletes stays, since the device needs it."""
         data = self._data(args, kwargs)
         with self._running():
             self._new().init_by_input_data(data)
-        return _by_name(data)
+        return _by_name(InputDataset(data.args, kwargs | data.kwargs))
 
     def as_in_atk(self, /, *args: Any, **kwargs: Any) -> Any:
         """The result for inputs that have not been rewritten yet."""
@@ -63,7 +68,17 @@ class Executor:
         with self._running():
             executor = self._new()
             executor.init_by_input_data(data)
+            return self._result(executor, data)
+
+    def _result(self, executor: Any, data: InputDataset) -> Any:
+        """Some executors read a hint. Others pass all their arguments on to torch, which takes none."""
+        try:
             return executor(data, True)
+        except TypeError as error:
+            if not any(repr(name) in str(error) for name in self.hints):
+                raise
+        kwargs = {name: value for name, value in data.kwargs.items() if name not in self.hints}
+        return executor(InputDataset(data.args, kwargs), True)
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -72,7 +87,8 @@ class Executor:
 
     def _new(self) -> Any:
         config = SimpleNamespace(name=self.api_name, id=0, outputs=None)
-        return self.executor_class(SimpleNamespace(case_config=config, name="cpu", output_info_list=None))
+        task = SimpleNamespace(case_config=config, name="cpu", backend="cpu", device_id=0, output_info_list=None)
+        return self.executor_class(task)
 
     def _data(self, args: Sequence[Any], kwargs: dict[str, Any]) -> InputDataset:
         def passed(name: str, value: Any) -> Any:

@@ -1,5 +1,6 @@
 """Running another tool's Python file."""
 
+import ast
 import inspect
 import random
 import sys
@@ -39,9 +40,23 @@ def _run(file: Path) -> ModuleType:
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))
     source = file.read_bytes()
+    vars(module)[_as_scalar.__name__] = _as_scalar
     with wrap_user_errors(file):
-        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+        exec(compile(_with_old_conversions(ast.parse(source, file)), file, "exec", dont_inherit=True), vars(module))
     return module
+
+
+def _with_old_conversions(tree: ast.Module) -> ast.Module:
+    """Goldens take `int(axis)` of an array of shape [1], which the newest NumPy no longer allows."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(func=ast.Name(id="int" | "float"), args=[value]) if not isinstance(value, ast.Starred):
+                node.args = [ast.copy_location(ast.Call(ast.Name(_as_scalar.__name__, ast.Load()), [value], []), value)]
+    return ast.fix_missing_locations(tree)
+
+
+def _as_scalar(value: Any) -> Any:
+    return value.reshape(()) if getattr(value, "ndim", 0) and getattr(value, "size", None) == 1 else value
 
 
 def keywords_for(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:

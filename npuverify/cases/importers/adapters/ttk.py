@@ -1,17 +1,26 @@
-"""The goldens of TTK."""
+"""The goldens of TTK, run without TTK."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from npuverify.cases.importers.adapters.absent import standing_in
 from npuverify.cases.importers.adapters.code import keywords_for, run_file
 from npuverify.cases.importers.model import members_of
-from npuverify.cases.importers.tensors import dtype_named
-from npuverify.core.dtypes import dtype_of
+from npuverify.core.arrays import to_numpy, to_torch
+from npuverify.core.dtypes import dtype_of, is_float
 from npuverify.core.errors import InputError
 from npuverify.operators.user_code.errors import wrap_user_errors
+
+DTYPE_PACKAGES = {
+    "ml_dtypes": ("bfloat16", "int4", "float8_e4m3fn", "float8_e5m2"),
+    "en_dtypes": ("hifloat8", "float8_e8m0", "float4_e2m1", "float4_e1m2"),
+}
 
 
 class KernelGolden:
@@ -23,34 +32,49 @@ class KernelGolden:
         *,
         function: str,
         inputs: list[str],
+        results: Sequence[int] = (),
         input_maker: str | None = None,
         input_maker_file: Path | None = None,
     ) -> None:
+        """`results` are the positions of those that the case has an output for, if it states its outputs."""
         self.file = file.resolve()
         self.inputs = inputs
-        self.golden = _function_in(self.file, function)
+        self.results = results
+        self.spec, self.golden = _defined_in(self.file, function)
         if input_maker and input_maker_file:
-            self.input_maker = _function_in(input_maker_file.resolve(), input_maker)
+            _, self.input_maker = _defined_in(input_maker_file.resolve(), input_maker)
 
     def __call__(self, /, **arguments: Any) -> Any:
-        return self._call(self.golden, arguments)
+        return members_of(self.for_each_output(**arguments)) if self.results else self._call(self.golden, arguments)
+
+    def for_each_output(self, /, **arguments: Any) -> list[Any]:
+        """None where the golden gives no result."""
+        returned = [_in_a_known_dtype(result) for result in _flattened(self._call(self.golden, arguments))]
+        return [returned[position] if position < len(returned) else None for position in self.results]
 
     def prepare(self, /, **arguments: Any) -> dict[str, Any]:
+        """The input maker returns all the inputs in order. The members of a list may stand in line."""
         returned = self._call(self.input_maker, arguments)
         if returned is None:
             return {name: arguments[name] for name in self.inputs}
-        made = returned if isinstance(returned, list | tuple) else [returned]
-        return {name: np.asarray(each) if np.isscalar(each) else each for name, each in zip(self.inputs, made)}
+        made = [np.asarray(each) if np.isscalar(each) else _in_a_known_dtype(each) for each in _flattened(returned)]
+        inputs: dict[str, Any] = {}
+        for name in self.inputs:
+            if made and isinstance(arguments[name], list):
+                inputs[name] = [made.pop(0) for _ in arguments[name]]
+            elif made:
+                inputs[name] = made.pop(0)
+        return inputs
 
     def _call(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         arrays = [arguments[name] for name in self.inputs]
         keywords = {name: value for name, value in arguments.items() if name not in self.inputs}
-        with wrap_user_errors(self.file):
+        with _running(self.file):
             return function(*arrays, **keywords_for(function, keywords | _dtypes_as_widened(arrays, keywords)))
 
 
 class ApiGolden(KernelGolden):
-    """That of an aclnn API takes torch tensors, and is also given those that the API is to write."""
+    """That of an API takes the API's arguments in order, with the tensors that the API is to write."""
 
     def prepare(self, /, **arguments: Any) -> dict[str, Any]:
         """Its input maker changes the tensors in place."""
@@ -59,26 +83,62 @@ class ApiGolden(KernelGolden):
 
     def _call(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         keywords = dict(arguments)
-        keywords |= {name: _blank(form) for name, form in keywords.pop("output_tensors").items()}
-        with wrap_user_errors(self.file):
-            return function(**keywords_for(function, keywords))
+        in_numpy = any(isinstance(each, np.ndarray) for value in arguments.values() for each in members_of(value))
+        keywords |= {name: _blank(form, in_numpy) for name, form in keywords.pop("output_tensors").items()}
+        parameters = inspect.signature(function).parameters.values()
+        positional = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+        defaults = [None if each.default is each.empty else each.default for each in positional]
+        ordered = [keywords.pop(name, default) for name, default in zip(self.inputs, defaults)]
+        with _running(self.file):
+            return function(*ordered, **keywords_for(function, keywords))
 
 
-def _function_in(file: Path, dotted: str) -> Callable[..., Any]:
-    found: Any = run_file(file)
+@contextmanager
+def _running(file: Path) -> Iterator[None]:
+    """Goldens import a few helpers from `ttk.utilities`."""
+    known: dict[str, Any] = {
+        f"numpy_{name}": lambda package=package, name=name: getattr(import_module(package), name)
+        for package, names in DTYPE_PACKAGES.items()
+        for name in names
+    }
+    known["numpy_to_torch_tensor"] = lambda array: None if array is None else to_torch(array)
+    known["torch_to_numpy_tensor"] = lambda tensor: None if tensor is None else to_numpy(tensor)
+    with wrap_user_errors(file), standing_in(["ttk"], known):
+        yield
+
+
+def _defined_in(file: Path, dotted: str) -> tuple[Any, Callable[..., Any]]:
+    """The spec class if there is one, and the function."""
+    with _running(file):
+        found: list[Any] = [run_file(file)]
     for name in dotted.split("."):
-        if not hasattr(found, name):
+        if not hasattr(found[-1], name):
             raise InputError(f"{file} registers {dotted}, and does not define it")
-        found = getattr(found, name)
-    return found
+        found.append(getattr(found[-1], name))
+    if isinstance(found[-1], str | type):
+        raise InputError(f"{dotted} is a class or the name of an API. Accepted: a function")
+    return found[-2] if "." in dotted else None, found[-1]
 
 
-def _blank(form: Any) -> Any:
-    import torch
+def _flattened(returned: Any) -> list[Any]:
+    if isinstance(returned, list | tuple):
+        return [each for part in returned for each in _flattened(part)]
+    return [returned]
 
+
+def _in_a_known_dtype(array: Any) -> Any:
+    """float32 holds every value of the types of en_dtypes."""
+    is_foreign = isinstance(array, np.ndarray) and array.dtype.type.__module__.startswith("en_dtypes")
+    return array.astype(np.float32) if is_foreign else array
+
+
+def _blank(form: Any, in_numpy: bool) -> Any:
     if isinstance(form, list):
-        return [_blank(member) for member in form]
-    return form and torch.zeros(form["shape"], dtype=getattr(torch, form["dtype"]))
+        return [_blank(member, in_numpy) for member in form]
+    if form is None:
+        return None
+    zeros = np.zeros(form["shape"], dtype_of(form["dtype"]).numpy)
+    return zeros if in_numpy else to_torch(zeros)
 
 
 def _dtypes_as_widened(arrays: list[Any], keywords: dict[str, Any]) -> dict[str, Any]:
@@ -86,8 +146,8 @@ def _dtypes_as_widened(arrays: list[Any], keywords: dict[str, Any]) -> dict[str,
     if "input_dtypes" not in keywords:
         return {}
     arrived = [dtype_of(array.dtype) for argument in arrays for array in members_of(argument)]
-    stated = [dtype_named(name) for group in keywords["input_dtypes"] for name in members_of(group) if name]
-    widest = max((dtype.numpy.itemsize for dtype in stated if dtype.is_float), default=0)
+    stated = [dtype_of(name) for name in _flattened(keywords["input_dtypes"]) if name and is_float(name)]
+    widest = max((dtype.numpy.itemsize for dtype in stated), default=0)
     floats = {dtype.name for dtype in arrived if dtype.is_float}
     is_widened = len(floats) == 1 and np.dtype(np.float32).itemsize <= dtype_of(min(floats)).numpy.itemsize > widest
     if not is_widened:
@@ -98,4 +158,4 @@ def _dtypes_as_widened(arrays: list[Any], keywords: dict[str, Any]) -> dict[str,
 def _widened(names: Any, wide: str) -> Any:
     if isinstance(names, list):
         return [_widened(name, wide) for name in names]
-    return wide if names and dtype_named(names).is_float and dtype_named(names).bits > 8 else names
+    return wide if names and is_float(names) and dtype_of(names).bits > 8 else names
