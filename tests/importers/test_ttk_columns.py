@@ -29,6 +29,9 @@ class Both(Flip):
     def golden(x, **kwargs):
         return x[::-1].copy(), x / 3
 
+class RollTestSpec:
+    tolerance = EXACT
+
 class Sorts(Flip):
     pre_compare = sorted
 
@@ -94,7 +97,7 @@ def one_ulp_off(values):
 
 
 def test_a_spec_may_ask_for_equal_bits_in_a_dtype(suite):
-    for name in ("exact", "large"):
+    for name in ("exact", "large", "scalar"):
         assert suite.cases[name].default_tolerance.rule == "exact"
     golden = nv.generate(suite.cases["mixed"])
     copy, third = golden.expected_arrays().values()

@@ -43,7 +43,7 @@ def _files_under(folder: Path) -> Iterator[Path]:
 
 
 def _looks_like_a_suite(file: Path) -> bool:
-    """It is rather listed with a reason than left out without a word."""
+    """In doubt it does, so that a file which cannot be read is listed with the reason."""
     suffix = file.suffix.lower()
     if suffix not in (".json", *TABLES) or not file.is_file():
         return suffix in WORKBOOKS or (file.name == cann_bench.CASES and file.with_name(cann_bench.PROTO).is_file())

@@ -237,6 +237,8 @@ def _blank(argument: Argument) -> Any:
 def _adapter(plugin: Plugin, class_name: str, names: list[str], outputs: list[Output | None]) -> Adapter:
     results = [position for position, output in enumerate(outputs) if output]
     settings: dict[str, Any] = {"function": plugin.golden, "inputs": names, "results": results}
+    if plugin.spec:
+        settings["spec_file"], settings["spec"] = plugin.spec
     if plugin.input_maker:
         settings |= {"input_maker": plugin.input_maker, "input_maker_file": plugin.input_maker_file}
     return Adapter(module="ttk", class_name=class_name, name=plugin.name, file=plugin.file, settings=settings)

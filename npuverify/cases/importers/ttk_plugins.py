@@ -30,6 +30,7 @@ class Plugin:
     golden: str  # `function`, or `Class.golden`
     input_maker: str | None
     input_maker_file: Path | None
+    spec: tuple[Path, str] | None  # the class that may state a rule, also for a golden that it does not hold
     parameters: list[str]  # those of the golden, in order
     keywords: set[str] | None  # all that it takes, or None if it takes any
     words: set[str]  # the names of parameters and the texts in its code
@@ -93,6 +94,7 @@ def find_plugin(source: Path, kind: str, name: str) -> Plugin:
         golden=golden,
         input_maker=maker,
         input_maker_file=maker_file,
+        spec=next(_specs(modules, name), None),
         parameters=parameters[1:] if parameters[:1] == ["cls"] else parameters,
         keywords=None if takes_any else set(parameters),
         words={word for module in modules.values() for word in _words_in(module)},
@@ -120,13 +122,20 @@ def _declaration(source: Path, kind: str, name: str) -> str:
     return ""
 
 
+def _specs(modules: dict[Path, ast.Module], name: str) -> Iterator[tuple[Path, str]]:
+    """A class is registered under `__spec__`, or is named after its operator."""
+    for file, module in modules.items():
+        spec = _table(module, "__spec__").get(name) or f"{''.join(map(str.capitalize, name.split('_')))}TestSpec"
+        if _definition(module, spec):
+            yield file, spec
+
+
 def _registered(
     modules: dict[Path, ast.Module], table: str, method: str, *, kind: str, name: str
 ) -> Iterator[tuple[Path, str]]:
-    """The method of a spec class comes before a function under `table`. A class may be found by its name alone."""
-    for file, module in modules.items():
-        spec = _table(module, "__spec__").get(name) or f"{''.join(map(str.capitalize, name.split('_')))}TestSpec"
-        if _definition(module, f"{spec}.{method}"):
+    """The method of a spec class comes before a function under `table`."""
+    for file, spec in _specs(modules, name):
+        if _definition(modules[file], f"{spec}.{method}"):
             yield file, f"{spec}.{method}"
     for file, module in modules.items():
         function = _table(module, table).get(kind, {}).get(name)

@@ -33,6 +33,8 @@ class KernelGolden:
         function: str,
         inputs: list[str],
         results: Sequence[int] = (),
+        spec: str | None = None,
+        spec_file: Path | None = None,
         input_maker: str | None = None,
         input_maker_file: Path | None = None,
     ) -> None:
@@ -40,9 +42,10 @@ class KernelGolden:
         self.file = file.resolve()
         self.inputs = inputs
         self.results = results
-        self.spec, self.golden = _defined_in(self.file, function)
+        self.golden = _function_in(self.file, function)
+        self.spec = _defined_in(spec_file.resolve(), spec) if spec and spec_file else None
         if input_maker and input_maker_file:
-            _, self.input_maker = _defined_in(input_maker_file.resolve(), input_maker)
+            self.input_maker = _function_in(input_maker_file.resolve(), input_maker)
 
     def __call__(self, /, **arguments: Any) -> Any:
         return members_of(self.for_each_output(**arguments)) if self.results else self._call(self.golden, arguments)
@@ -107,17 +110,21 @@ def _running(file: Path) -> Iterator[None]:
         yield
 
 
-def _defined_in(file: Path, dotted: str) -> tuple[Any, Callable[..., Any]]:
-    """The spec class if there is one, and the function."""
+def _defined_in(file: Path, dotted: str) -> Any:
     with _running(file):
-        found: list[Any] = [run_file(file)]
+        found: Any = run_file(file)
     for name in dotted.split("."):
-        if not hasattr(found[-1], name):
+        if not hasattr(found, name):
             raise InputError(f"{file} registers {dotted}, and does not define it")
-        found.append(getattr(found[-1], name))
-    if isinstance(found[-1], str | type):
+        found = getattr(found, name)
+    return found
+
+
+def _function_in(file: Path, dotted: str) -> Callable[..., Any]:
+    found = _defined_in(file, dotted)
+    if isinstance(found, str | type):
         raise InputError(f"{dotted} is a class or the name of an API. Accepted: a function")
-    return found[-2] if "." in dotted else None, found[-1]
+    return found
 
 
 def _flattened(returned: Any) -> list[Any]:
