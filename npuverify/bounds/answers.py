@@ -104,7 +104,8 @@ class _Replays:
             )
             own = self.recording.own[name]
             answers[name] = _with_own_run(answer, own, self.dtypes[name], self.model, self.found[name].has_doubt)
-            if answers[name].fault and not _is_the_reference(self.recording, name, self.found[name].value):
+            is_suspect = answers[name].fault or (own.shape == step.shape and not _is_within(own, answer.expected))
+            if is_suspect and not _is_the_reference(self.recording, name, self.found[name].value):
                 raise CannotRecord("it changes its arrays in a way that cannot be seen")
         return answers
 

@@ -139,7 +139,7 @@ def _product(
     )
     if of_first is not None and of_second is not None:
         carried = total(carried, of_first * of_second * SIGMAS**2)  # This is left where both factors are near zero.
-    if _is_power_of_two(operation, 0) or _is_power_of_two(operation, 1):
+    if operation.step.name == "mul" and any(_is_power_of_two(operation, place) for place in (0, 1)):
         return Errors(_underflow(operation), carried)
     return Errors(rounding(operation.result, operation.model.base), carried)
 

@@ -1,5 +1,6 @@
 """Recording what a reference does with NumPy."""
 
+import dis
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -160,7 +161,9 @@ class _NumPyForReferences(ModuleType):
             return found
         caller = sys._getframe(1)
         is_library = caller.f_globals.get("__name__", "").partition(".")[0] in OWN_CALLERS
-        if is_library or caller.f_code.co_name == "<module>" or active_tape.get() is None:
+        # Compiled code has no frame of its own. It would fill the array out of sight.
+        is_compiled = dis.opname[caller.f_code.co_code[caller.f_lasti]] not in ("LOAD_ATTR", "LOAD_METHOD")
+        if is_library or is_compiled or caller.f_code.co_name == "<module>" or active_tape.get() is None:
             return found
         return wraps(found)(lambda *args, **kwargs: _call(name, found, args, kwargs))
 
