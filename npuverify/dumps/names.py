@@ -68,6 +68,11 @@ def full_name(path: Path) -> str:
     return path.name
 
 
+def natural_order(name: str) -> list[str | int]:
+    """A key for sorting, by which step2 comes before step10."""
+    return [int(part) if number % 2 else part for number, part in enumerate(re.split(r"([0-9]{1,18})", name))]
+
+
 def stem_of(path: Path) -> str:
     return Path(full_name(path)).stem
 

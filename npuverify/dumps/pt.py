@@ -23,8 +23,15 @@ INSTALL = "Run `pip install 'npuverify[torch]'`, or save the tensor as .npy"
 AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
 
 
+def load(path: Path) -> Any:
+    """What the file holds, as torch's own tensors."""
+    torch = import_torch(path)
+    with library_errors(path, "a torch file"):
+        return _load(torch, path)
+
+
 def read(path: Path) -> list[FileEntry]:
-    torch = _import_torch(path)
+    torch = import_torch(path)
     with library_errors(path, "a torch file"):
         saved = _load(torch, path)
         if isinstance(saved, torch.Tensor):
@@ -38,7 +45,7 @@ def read(path: Path) -> list[FileEntry]:
         return entries
 
 
-def _import_torch(path: Path) -> Any:
+def import_torch(path: Path) -> Any:
     """Without the device plug-ins. torch would import torch_npu, which fails unless CANN is set up."""
     setting = os.environ.get(AUTOLOAD)
     os.environ[AUTOLOAD] = "0"

@@ -5,15 +5,13 @@ from functools import cache, partial
 from uuid import UUID, uuid4
 
 from npuverify.core.errors import InputError
-from npuverify.operators.registry import find_current_operator
 from npuverify.operators.user_code.modules import expire_files
-from npuverify.run.result import CaseRun
-from npuverify.run.suite.task import Task, run_task
+from npuverify.run.suite.task import Result, Work
 
 PATIENCE = 30  # seconds, for the scheduler and then for its first worker
 
 
-def run_on_cluster(tasks: Sequence[Task], address: str) -> Generator[CaseRun, None, None]:
+def run_on_cluster(tasks: Sequence[Work[Result]], address: str) -> Generator[Result, None, None]:
     try:
         from distributed import Client, as_completed
     except ImportError:
@@ -40,11 +38,11 @@ def run_on_cluster(tasks: Sequence[Task], address: str) -> Generator[CaseRun, No
                 yield task.error_result(f"the cluster could not run it: {type(error).__name__}: {error}")
 
 
-def _run_there(task: Task, run: UUID) -> CaseRun:
+def _run_there(task: Work[Result], run: UUID) -> Result:
     """A worker of Dask outlives a run, so it loads the user's files again for each."""
     _begin(run)
-    find_current_operator(task.case.op)
-    return run_task(task)
+    task.reload()
+    return task.run()
 
 
 @cache

@@ -8,13 +8,11 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from math import inf
 from multiprocessing.connection import wait
+from typing import Any
 
-from npuverify.cases.model import Case
 from npuverify.core.errors import InputError
-from npuverify.run.generate.budget import memory_needed
 from npuverify.run.launchers.interface import LaunchError
-from npuverify.run.result import CaseRun
-from npuverify.run.suite.task import Task, run_task
+from npuverify.run.suite.task import Result, Work
 from npuverify.run.worker import Worker
 
 UNITS = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
@@ -27,20 +25,15 @@ def parse_size(text: str) -> int:
     return int(float(found[1]) * UNITS[found[2].upper()])
 
 
-def footprint(case: Case) -> int:
-    """Generating, and the emulator's own copy of the tensors."""
-    return memory_needed(case) + case.tensor_bytes
-
-
 @dataclass(frozen=True)
 class _Job:
-    task: Task
+    task: Work[Any]
     memory: float  # infinite for a second try, which so runs alone
 
 
-def run_in_pool(tasks: Sequence[Task], jobs: int, budget: int) -> Generator[CaseRun, None, None]:
+def run_in_pool(tasks: Sequence[Work[Result]], jobs: int, budget: int) -> Generator[Result, None, None]:
     """Results as they come. A case over the budget runs alone, as does the one retry of a case whose worker died."""
-    waiting = deque(_Job(task, footprint(task.case)) for task in tasks)
+    waiting = deque(_Job(task, task.footprint()) for task in tasks)
     busy: dict[Worker, _Job] = {}
     idle: list[Worker] = []
 
@@ -74,6 +67,6 @@ def run_in_pool(tasks: Sequence[Task], jobs: int, budget: int) -> Generator[Case
             worker.close()
 
 
-def _run_in_worker(task: Task) -> CaseRun:
+def _run_in_worker(task: Work[Result]) -> Result:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # On its way out, the worker then ends its launch.
-    return run_task(task)
+    return task.run()

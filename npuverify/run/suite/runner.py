@@ -16,7 +16,7 @@ from npuverify.run.suite.cluster import run_on_cluster
 from npuverify.run.suite.last_failed import note_outcome
 from npuverify.run.suite.ledger import Differences, Ledger
 from npuverify.run.suite.pool import run_in_pool
-from npuverify.run.suite.task import Task, run_task
+from npuverify.run.suite.task import Result, Task, Work
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,12 +29,12 @@ class Workers:
         if self.scheduler is not None and (self.jobs > 1 or self.memory):
             raise InputError("-j and --memory do not apply to --scheduler. Accepted: the options of `dask worker`")
 
-    def run(self, tasks: Sequence[Task]) -> Generator[CaseRun, None, None]:
+    def run(self, tasks: Sequence[Work[Result]]) -> Generator[Result, None, None]:
         if self.scheduler is not None:
             return run_on_cluster(tasks, self.scheduler)
         if self.jobs > 1:
             return run_in_pool(tasks, self.jobs, self.memory or physical_memory() // 2)
-        return (run_task(task) for task in tasks)
+        return (task.run() for task in tasks)
 
 
 @dataclass(frozen=True, kw_only=True)
