@@ -15,14 +15,13 @@ from npuverify.cases.names import default_name
 from npuverify.cases.suite import load_case
 from npuverify.cases.upstream import with_upstream
 from npuverify.core.arrays import is_tensor
-from npuverify.core.dtypes import dtype_of, round_to
+from npuverify.core.dtypes import dtype_of
 from npuverify.core.errors import InputError, choices
-from npuverify.core.tensor import Spec
 from npuverify.operators.call import Argument, TensorForm
 from npuverify.operators.function.calling import attribute_as_data, member_names, positional_names
 from npuverify.operators.function.libraries import library_of
 from npuverify.run.generate.build import build
-from npuverify.run.judge.arrays import as_array, dumped_array
+from npuverify.run.judge.arrays import as_array, as_input
 
 
 def generate(
@@ -53,11 +52,11 @@ def generate(
     for name in tensors:
         if name not in specs:
             raise InputError(f"{loaded.operator.name} has no input {name!r}. {choices(name, specs)}")
-    given = {name: _as_declared(name, tensor, specs[name]) for name, tensor in tensors.items()}
+    given = {name: as_input(name, tensor, specs[name]).copy() for name, tensor in tensors.items()}
     bundle = build(with_upstream(loaded, given), given)
     if folder is not None:
         write_bundle(bundle, Path(folder))
-    return bundle
+    return replace(bundle, given=tensors)
 
 
 def expect(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Bundle:
@@ -121,11 +120,3 @@ def _is_array(value: Any) -> bool:
 
 def _is_list_of_arrays(value: Any) -> bool:
     return isinstance(value, list | tuple) and bool(value) and all(map(_is_array, value))
-
-
-def _as_declared(name: str, tensor: Any, spec: Spec) -> np.ndarray:
-    array = as_array(tensor)
-    given = dtype_of(array.dtype)
-    if given.kind == spec.type.kind and not given.is_whole:  # as a launcher casts it
-        array = round_to(array, spec.dtype)
-    return dumped_array(name, array, replace(spec, layout="ND")).data.load().copy()

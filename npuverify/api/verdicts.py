@@ -1,5 +1,6 @@
 """Verdicts on arrays in memory."""
 
+import warnings
 from collections.abc import Sequence
 from os import PathLike, fspath
 from pathlib import Path
@@ -10,10 +11,10 @@ from npuverify.core.errors import InputError
 from npuverify.core.source import ArraySource
 from npuverify.core.tolerance import Tolerance
 from npuverify.dumps import DumpedTensor
-from npuverify.report.text import case_text
+from npuverify.report.text import case_text, warnings_of
 from npuverify.report.verdict import CaseVerdict
 from npuverify.report.wording.judgement import verdict_of
-from npuverify.run.judge.arrays import as_array, dump_of
+from npuverify.run.judge.arrays import as_array, check_are_apart, dump_of
 from npuverify.run.judge.case import judge_case
 from npuverify.run.judge.files import thirds_on_disk
 from npuverify.run.judge.options import JudgeOptions, tolerances_of
@@ -65,7 +66,8 @@ def compare(
     }
     tolerances_of(golden, settings)  # a wrong setting is the first thing to hear of
     options = JudgeOptions(settings=settings, split=None if split is None else parse_splits(split))
-    dumps = [dump_of(golden, results) for results in (actual, *repeats)]
+    check_are_apart([actual, *repeats])
+    dumps = [dump_of(golden, actual, golden.given), *(dump_of(golden, results) for results in repeats)]
     if is_in_memory:
         thirds = {name: dumped.data for name, dumped in dump_of(golden, third).outputs.items()}
     else:
@@ -87,7 +89,10 @@ def assert_matches(
     level: str | None = None,
     saturate: bool | None = None,
 ) -> None:
-    """`compare`, for a test: unless the results pass, raise an AssertionError that holds the diagnosis."""
+    """`compare`, for a test: unless the results pass, raise an AssertionError that holds the diagnosis.
+
+    What a pass should be read with goes to `warnings.warn`.
+    """
     __tracebackhide__ = True
     verdict = compare(
         golden,
@@ -104,6 +109,8 @@ def assert_matches(
     )
     if not verdict.passed:
         raise AssertionError(case_text(verdict))
+    for warning in warnings_of(verdict):
+        warnings.warn(warning, stacklevel=2)
 
 
 def diff(

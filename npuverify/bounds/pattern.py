@@ -76,7 +76,7 @@ class Tally:
         return sqrt(self.squares / self.size)
 
     def standard_errors(self) -> Iterator[tuple[np.ndarray, float]]:
-        """Those of the tensor's means, by the scatter of its elements, rows and columns, with the degrees of freedom."""
+        """Those of the tensor's means, by the scatter of elements, rows and columns, with the degrees of freedom."""
         yield np.full(len(SHAPES), sqrt(self.squares) / self.size), inf
         for group in ("row", "column"):
             count = self.sums[group].shape[1]

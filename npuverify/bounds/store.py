@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from npuverify.core.dtypes import dtype_of, float_format, round_to, ulp
+from npuverify.core.dtypes import dtype_of, round_to, ulp
 from npuverify.core.expected import Expected
 from npuverify.core.threads import slices, thread_map
 
 CACHED_ELEMENTS = 1 << 15  # a dozen float64 temporaries of this size fit in a core's cache
-LEAST_FLUSHED_BITS = 16  # in a narrower type the subnormals are much of the range, and no cast drops them
 
 
 def stored_as(dtype: str, value: np.ndarray, error: np.ndarray | None) -> Expected:
@@ -29,7 +28,7 @@ def stored_as(dtype: str, value: np.ndarray, error: np.ndarray | None) -> Expect
 
 
 def _add_rounding(value: np.ndarray, bound: np.ndarray, dtype: str) -> None:
-    """Half an ulp, and all of a subnormal, which a device may flush to zero."""
+    """Half an ulp. Whether a device flushes subnormals shows only in its dump, so that is left to the comparison."""
     kind = dtype_of(dtype)
     reach = np.abs(value)
     reach += bound
@@ -37,8 +36,6 @@ def _add_rounding(value: np.ndarray, bound: np.ndarray, dtype: str) -> None:
         reach[~np.isfinite(reach)] = 0
     rounding = ulp(reach, dtype)
     rounding *= 0.5**0.5 if kind.is_complex else 0.5  # each part of a complex number is rounded
-    if kind.bits >= LEAST_FLUSHED_BITS:
-        np.add(rounding, reach, out=rounding, where=reach < float_format(dtype).smallest_normal)
     if not bound.all():
         is_held = round_to(value, dtype).astype(value.dtype) == value
         rounding[is_held & (bound == 0)] = 0

@@ -9,7 +9,7 @@ import numpy as np
 
 from npuverify.bounds.device import is_jump
 from npuverify.bounds.variance import Operation, Variance, reach, real
-from npuverify.recording.steps import CannotRecord, Graph, Step, reachable
+from npuverify.recording.steps import CannotRecord, Graph, Step
 
 TRIALS = 32
 MARGIN = 1.5  # on the largest change in the trials, which need not meet every rival
@@ -117,9 +117,9 @@ class Ties:
         """How far each element of each output moves when those ties go other ways."""
         outputs = self.graph.outputs
         affected = [
-            bool(self.unfollowed) and not self.unfollowed.isdisjoint(reachable([output], lambda step: step.operands)) and self.rivals_of(output) is None
+            bool(self.unfollowed and self.unfollowed & set(Graph([output]).steps)) and self.rivals_of(output) is None
             for output in outputs
-        ]  # fmt: skip
+        ]
         changes = [np.zeros(output.shape) if is_affected else None for output, is_affected in zip(outputs, affected)]
         for trial in range(TRIALS if any(affected) else 0):
             with suppress(CannotRecord, IndexError):  # The other way may give another shape, or no valid index.

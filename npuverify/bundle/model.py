@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -61,6 +61,7 @@ class Bundle:
     warnings: Sequence[CaseWarning] = ()
     header: HeaderStruct | None = None  # the user's tiling struct, from the case's `tiling_header`
     scratch: Sequence[str] = ()  # the inputs that a kernel may change, although they are no outputs
+    given: Mapping[str, Any] = field(default_factory=dict, repr=False)  # the caller's own tensors, only in memory
 
     @property
     def name(self) -> str:

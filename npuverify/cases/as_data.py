@@ -1,6 +1,6 @@
 """A function's inputs and outputs as a case file has them, and back."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from npuverify.operators.call import Argument, Indices, OutputForm, TensorForm
@@ -11,8 +11,9 @@ Fills = Mapping[str, Mapping[str, Any]]
 FORM_KEYS = ("shape", "dtype", "layout")
 
 
-def store_inputs(arguments: Mapping[str, Argument], fills: Fills) -> dict[str, Any]:
+def store_inputs(arguments: Mapping[str, Argument], fills: Fills, scratch: Iterable[str]) -> dict[str, Any]:
     """An `Operator` subclass declares its own tensors, so its case holds the fills alone."""
+    fills = {**fills, **{name: {**fills.get(name, {}), "scratch": True} for name in scratch}}
     if not arguments:
         return dict(fills)
     inputs: dict[str, Any] = {}
@@ -25,7 +26,7 @@ def store_inputs(arguments: Mapping[str, Argument], fills: Fills) -> dict[str, A
     return inputs
 
 
-def restore_inputs(inputs: Mapping[str, Any]) -> tuple[dict[str, Argument], Fills]:
+def restore_inputs(inputs: Mapping[str, Any]) -> tuple[dict[str, Argument], Fills, tuple[str, ...]]:
     arguments: dict[str, Argument] = {}
     entries: dict[str, Any] = {}
     for name, entry in inputs.items():
@@ -39,7 +40,8 @@ def restore_inputs(inputs: Mapping[str, Any]) -> tuple[dict[str, Argument], Fill
             if "shape" in entry:
                 arguments[name] = _restore_tensor(entry)
     fills = {name: {key: entry[key] for key in entry if key not in FORM_KEYS} for name, entry in entries.items()}
-    return arguments, {name: fill for name, fill in fills.items() if fill}
+    scratch = tuple(name for name, fill in fills.items() if fill.pop("scratch", False))
+    return arguments, {name: fill for name, fill in fills.items() if fill}, scratch
 
 
 def store_output(form: OutputForm) -> dict[str, Any]:

@@ -153,7 +153,7 @@ class Case:
             "platform": self.platform,
             "seed": self.seed,
             "tiling": self.tiling,
-            "inputs": as_data.store_inputs(self.arguments, self.inputs),
+            "inputs": as_data.store_inputs(self.arguments, self.inputs, self.scratch),
             "attrs": self.attrs,
             "outputs": {name: as_data.store_output(form) for name, form in self.outputs.items()},
             "arrays": self.arrays,
@@ -171,7 +171,7 @@ class Case:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Case":
         """The inverse of `as_dict`. Unlike `load_case` it checks nothing, and so does not load the operator."""
-        arguments, fills = as_data.restore_inputs(data.get("inputs", {}))
+        arguments, fills, scratch = as_data.restore_inputs(data.get("inputs", {}))
         tolerance = data.get("tolerance", {})
         by_output = {name: settings for name, settings in tolerance.items() if isinstance(settings, Mapping)}
         return cls(
@@ -191,6 +191,7 @@ class Case:
             precision=Precision(**data.get("precision", {})),
             split=parse_splits(data["split"]) if "split" in data else None,
             tiling_header=data.get("tiling_header"),
+            scratch=scratch,
             arguments=arguments,
             attrs=data.get("attrs", {}),
             outputs={name: as_data.restore_output(form) for name, form in data.get("outputs", {}).items()},

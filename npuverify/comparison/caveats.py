@@ -15,7 +15,7 @@ from npuverify.core.tolerance import Tolerance
 
 MAX_HIDDEN_SHARE = 0.2  # of the values that are not zero. Cancellation puts a few of any tensor under their limit
 HUGE_ERROR = 0.01  # of the RMS of the expected values: far more than any rounding
-MAX_NONFINITE_SHARE = 0.5
+MAX_NAN_SHARE = 0.5
 
 
 class NothingCompared(Struct, frozen=True):
@@ -34,7 +34,7 @@ class InputWouldPass(Struct, frozen=True):
     """The output is written in place, and what it held before would pass."""
 
 
-class MostlyNonfinite(Struct, frozen=True, kw_only=True):
+class MostlyNan(Struct, frozen=True, kw_only=True):
     share: float
 
 
@@ -68,7 +68,7 @@ Caveat = (
     | NanMayBeFill
     | ZerosWouldPass
     | InputWouldPass
-    | MostlyNonfinite
+    | MostlyNan
     | FarAtATie
     | ManyUnderLimit
     | HugeErrorForgiven
@@ -108,10 +108,10 @@ def _of_a_pass(comparison: Comparison, found: Scan) -> Iterator[Caveat]:
     target = comparison.target
     if target.before is not None and _would_pass(target.before, comparison):
         yield InputWouldPass()
-    nonfinite_share = (sums.expected_nan + sums.expected_inf) / sums.judged
+    nan_share = sums.expected_nan / sums.judged  # An infinity is a value like any other, as in a masked logit.
     is_worked_out = target.method != "declared"
-    if is_worked_out and nonfinite_share > MAX_NONFINITE_SHARE:
-        yield MostlyNonfinite(share=nonfinite_share)
+    if is_worked_out and nan_share > MAX_NAN_SHARE:
+        yield MostlyNan(share=nan_share)
     is_off_by_more_than_one = comparison.has_integers and found.statistics.max_abs_error > 1
     if is_worked_out and is_off_by_more_than_one and comparison.tolerance.rule == "bound":
         yield FarAtATie(error=found.statistics.max_abs_error)

@@ -1,6 +1,7 @@
 """One dumped tensor against its target under one rule, examined a range of elements at a time."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from msgspec import Struct, structs
@@ -9,7 +10,7 @@ from npuverify.comparison.differences import exact_distance, finite_or_zero, wor
 from npuverify.comparison.rules import RULES, Chunk
 from npuverify.comparison.statistics import Element, Number
 from npuverify.comparison.ties import with_ties_as_in
-from npuverify.core.dtypes import dtype_of, round_to, saturated
+from npuverify.core.dtypes import dtype_of, float_format, round_to, saturated
 from npuverify.core.errors import InputError
 from npuverify.core.source import Source
 from npuverify.core.target import Target
@@ -17,6 +18,7 @@ from npuverify.core.threads import slices
 from npuverify.core.tolerance import Tolerance
 
 CHUNK = 1 << 18  # elements; smaller ones make the threads queue for the interpreter lock
+LEAST_FLUSHED_BITS = 16  # In a narrower type the subnormals are much of the range, and no cast drops them.
 
 
 class Examined(Struct, frozen=True, kw_only=True):
@@ -46,6 +48,8 @@ class Comparison:
         self.rule = RULES[self.tolerance.rule](self.tolerance, target)
         self._saturates = bool(self.tolerance.saturate) and target.spec.type.can_saturate
         self._working = _working_type(actual.dtype, target.value.dtype)
+        is_worked_out = self.tolerance.rule == "bound" and target.bound is not None and target.method != "declared"
+        self._may_flush = is_worked_out and target.spec.type.is_float and target.spec.type.bits >= LEAST_FLUSHED_BITS
 
     def chunks(self) -> list[slice]:
         return slices(self.target.spec.size, CHUNK)
@@ -68,6 +72,8 @@ class Comparison:
             )
         else:
             examined = self._with_nonfinite(raw, chunk, has_answer=np.isfinite(stored))
+        if self._may_flush and examined.wrong.any():
+            examined = self._with_flush(examined)
         if self.target.own is not None and self.tolerance.rule in ("bound", "exact") and examined.wrong.any():
             examined = self._with_own_run(examined, self.target.own, span)
         return examined if self.target.before is None else self._in_place(examined, self.target.before, span)
@@ -199,6 +205,30 @@ class Comparison:
         if self.rule.nan_equals_nan:
             return (actual == other) | (np.isnan(actual) & np.isnan(other))
         return actual == other
+
+    def _with_flush(self, examined: Examined) -> Examined:
+        """A device may store zeros for subnormals. It then does so for all of them, and not for one core's alone."""
+        chunk = examined.finite
+        assert chunk.bound is not None
+        may_be_subnormal = (chunk.bound > 0) & (
+            chunk.magnitude - chunk.bound < float_format(self.dtype).smallest_normal
+        )
+        is_flushed = examined.wrong & (examined.actual == 0) & np.isfinite(examined.expected) & may_be_subnormal
+        if not is_flushed.any() or self._keeps_subnormals:
+            return examined
+        limit = np.where(is_flushed, chunk.error, examined.limit)
+        return structs.replace(examined, limit=limit, wrong=examined.wrong & ~is_flushed)
+
+    @cached_property
+    def _keeps_subnormals(self) -> bool:
+        """Whether the dump has one that was computed. A copy keeps its bits on any device."""
+        assert self.target.bound is not None
+        for span in self.chunks():
+            size = np.abs(self._read_judged(self.actual, span).astype(self._working))
+            is_subnormal = (size > 0) & (size < float_format(self.dtype).smallest_normal)
+            if (is_subnormal & (self.target.bound.read(span.start, span.stop) > 0)).any():
+                return True
+        return False
 
     def _with_own_run(self, examined: Examined, own: Source, span: slice) -> Examined:
         """What the reference itself gives is right."""

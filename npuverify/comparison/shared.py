@@ -1,4 +1,4 @@
-"""The second test of rule `bound`, for a tensor whose elements all pass: its errors as a whole must look like rounding."""
+"""The second test of rule `bound`: where every element passes, the errors as a whole must look like rounding."""
 
 from dataclasses import replace
 

@@ -15,7 +15,7 @@ import xxhash
 from npuverify.cases.model import Case
 from npuverify.cases.suite import load_suite
 from npuverify.core.errors import InputError
-from npuverify.report.text import case_text
+from npuverify.report.text import case_text, warnings_of
 from npuverify.report.verdict import CaseVerdict
 from npuverify.report.wording.gate import run_verdict
 from npuverify.run.case import RunOptions, run_case
@@ -94,9 +94,8 @@ class CaseTest:
         self.verdicts.append(run_verdict(ran))
         verdict = run_verdict(replace(ran, known_failure=None))  # pytest's own xfail does the excusing
         if verdict.passed:
-            for line in case_text(verdict).splitlines():
-                if "warning: " in line:
-                    warnings.warn(f"case {verdict.name}: {line.partition('warning: ')[2]}", stacklevel=2)
+            for warning in warnings_of(verdict):
+                warnings.warn(f"case {verdict.name}: {warning}", stacklevel=2)
             return verdict
         failure = Mismatch if ran.mismatched and ran.is_whole else pytest.fail.Exception
         raise failure(case_text(verdict), pytrace=False)

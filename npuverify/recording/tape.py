@@ -286,8 +286,8 @@ def leaves(value: Any, is_leaf: Callable[[Any], bool]) -> list[Any]:
 def rounded(values: Array, dtype: Any) -> Array:
     """Say, in a reference, that a kernel may round `values` to the float type `dtype` here.
 
-    `values` is a NumPy array or a torch tensor. The result is one of the same kind and dtype, rounded to nearest, so the
-    same function can stand in for the kernel. The golden is not rounded, and its bound allows for the rounding.
+    `values` is a NumPy array or a torch tensor. The result is one of the same kind and dtype, rounded to nearest, so
+    the same function can stand in for the kernel. The golden is not rounded, and its bound allows for the rounding.
     """
     name = canonical(dtype.__name__ if isinstance(dtype, type) else dtype)
     float_format(name)  # This refuses an integer type.

@@ -139,3 +139,9 @@ def _tensor_lines(tensor: TensorVerdict) -> Iterator[Line]:
         yield [(f"    {figures(tensor)}", "dim")]
     if tensor.file:
         yield [(f"    from {tensor.file}", "dim")]
+
+
+def warnings_of(verdict: CaseVerdict) -> list[str]:
+    """For a caller who reads no report of a pass."""
+    of_tensors = [f"{tensor.name}: {warning}" for tensor in verdict.tensors for warning in tensor.warnings]
+    return of_tensors + [note.removeprefix("warning: ") for note in verdict.notes if note.startswith("warning: ")]

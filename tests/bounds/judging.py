@@ -1,11 +1,7 @@
-"""Bounds straight from `answer`, and how much of them a stand-in for a kernel uses."""
+"""Inputs, and how much of its bound a stand-in for a kernel uses."""
 
 import numpy as np
 from support import need
-
-from npuverify.bounds.answers import answer
-from npuverify.core.arrays import to_numpy
-from npuverify.core.precision import Precision
 
 torch = need("torch")
 
@@ -22,21 +18,6 @@ def uniform(*shape, low=0.0, high=1.0, dtype=None, seed=0):
 
 def integers(*shape, high, seed=0):
     return torch.from_numpy(np.random.default_rng([seed, *shape]).integers(0, high, shape))
-
-
-def answers_of(function, inputs, dtypes=("float32",), **precision):
-    def on_named(tensors):
-        result = function(*tensors.values())
-        return result if isinstance(result, tuple) else (result,)
-
-    arrays = {f"x{number}": to_numpy(tensor) for number, tensor in enumerate(inputs)}
-    return answer(on_named, arrays, arrays="torch", output_dtypes=dtypes, precision=Precision(**precision))
-
-
-def propagated(function, inputs, dtype="float32", **precision):
-    answers = answers_of(function, inputs, [dtype], **precision)
-    assert answers.method == "propagated", answers.fallback_reason
-    return answers.results[0]
 
 
 def shares(expected, actual):

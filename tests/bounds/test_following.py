@@ -4,9 +4,8 @@ import pickle
 
 import numpy as np
 import pytest
-from bounds.judging import answers_of, normal, propagated, serial_sum, share, torch, uniform
-
-from npuverify.bounds.answers import evaluate
+from bounds.judging import normal, serial_sum, share, torch, uniform
+from bounds.recorded import answers_of, propagated
 
 F = torch.nn.functional
 
@@ -123,7 +122,7 @@ def test_changing_a_copy_leaves_the_original_s_bound_alone():
         copy[0] = 0
         return product, copy, twin
 
-    product, copy, twin = answers_of(reference, [X, Y], ["float32"] * 3).results
+    product, copy, twin = (answer.expected for answer in answers_of(reference, [X, Y], ["float32"] * 3))
     plain = propagated(torch.mul, [X, Y]).bound
     np.testing.assert_array_equal(product.bound, plain)
     np.testing.assert_array_equal(twin.bound, plain)
@@ -139,11 +138,11 @@ def test_a_module_keeps_its_weights():
     assert block.linear1.weight.dtype == torch.float32
 
 
-def test_the_golden_is_that_of_evaluate():
+def test_the_golden_is_the_formula_in_float64():
     def reference(x):
         return F.softplus(F.group_norm(x.view(4, 4, 256), 2)).half()
 
-    golden = evaluate(lambda given: [reference(given["x"])], {"x": X.numpy()}, arrays="torch")[0]
+    golden = F.softplus(F.group_norm(X.double().view(4, 4, 256), 2))
     np.testing.assert_allclose(propagated(reference, [X], "float16").value, golden, rtol=1e-12)
 
 
@@ -155,32 +154,35 @@ def swallowing(x):
         return y * 0
 
 
+LEFT = "it computes with values that have left its arrays"
+
+# The reference, and why its bound is estimated, if it is.
 ESCAPES = {
-    "numpy": (lambda x: torch.from_numpy((x * 0.3).numpy().sum(-1)), "a computed value leaves torch"),
-    "numpy of an input": (lambda x: torch.from_numpy(x.numpy().sum(-1)), "an input's values leave torch"),
-    "item": (lambda x: x * x.sum().item(), "a computed value leaves torch"),
-    "tolist, and the error caught": (swallowing, "a computed value leaves torch"),
-    "a list of tensors": (lambda x: torch.tensor([row.sum() for row in x]), "a computed value leaves torch"),
-    "pickle": (lambda x: pickle.loads(pickle.dumps(x.sum(-1))), "a computed value leaves torch"),
-    "a NumPy result": (lambda x: (x > 0).numpy().sum(-1) / 3, "not a tensor"),
-    "complex numbers": (lambda x: torch.fft.rfft(x).abs(), "complex numbers"),
-    "an unknown operation": (lambda x: x.logcumsumexp(-1), "no rule for logcumsumexp"),
-    "bits": (lambda x: ((x * 0.3).view(torch.int32) >> 23) * 1.0, "for its bits"),
-    "an index at a tie": (lambda x: x.gather(1, (x * 0.3 / x).argmax(-1, keepdim=True)), "depends on a tie"),
+    "numpy": (lambda x: torch.from_numpy((x * 0.3).numpy().sum(-1)), ""),
+    "numpy of an input": (lambda x: torch.from_numpy(x.numpy().sum(-1)), ""),
+    "item": (lambda x: x * x.sum().item(), LEFT),
+    "tolist, and the error caught": (swallowing, LEFT),
+    "a list of tensors": (lambda x: torch.tensor([row.sum() for row in x]), LEFT),
+    "pickle": (lambda x: pickle.loads(pickle.dumps(x.sum(-1))), LEFT),
+    "complex numbers": (lambda x: torch.fft.rfft(x).abs(), "there is no rule for _fft_r2c"),
+    "an unknown operation": (lambda x: x.logcumsumexp(-1), "there is no rule for logcumsumexp"),
+    "bits": (lambda x: ((x * 0.3).view(torch.int32) >> 23) * 1.0, ""),
 }
 
 
 @pytest.mark.parametrize("name", ESCAPES)
-def test_what_cannot_be_followed_is_estimated(name):
+def test_what_leaves_torch_is_followed_or_else_estimated(name):
     reference, reason = ESCAPES[name]
-    answers = answers_of(reference, [X])
-    assert answers.method == "estimated"
-    assert reason in answers.fallback_reason
+    (answer,) = answers_of(reference, [X])
+    assert (answer.method, answer.fallback_reason) == ("estimated" if reason else "propagated", reason)
+    assert share(answer.expected, reference(X)) <= 1
+    assert share(answer.expected, reference(X) * 1.001) > 1
 
 
-def test_the_estimate_covers_a_sum_outside_torch():
-    answers = answers_of(ESCAPES["numpy"][0], [X])
-    assert share(answers.results[0], serial_sum(X * 0.3)) < 1
+def test_the_estimate_covers_a_sum_that_is_out_of_sight():
+    (answer,) = answers_of(lambda x: torch.tensor([sum(row) for row in (x * 0.3).tolist()]), [X])
+    assert answer.method == "estimated"
+    assert share(answer.expected, serial_sum(X * 0.3)) < 1
 
 
 def test_lengths_and_settings_may_leave_torch():
@@ -191,10 +193,8 @@ def test_lengths_and_settings_may_leave_torch():
     assert share(propagated(reference, inputs), reference(*inputs)) < 1
 
 
-def test_float64_is_estimated():
-    answers = answers_of(torch.exp, [X.double()], ["float64"])
-    assert answers.fallback_reason == "its arithmetic is not float32"
-    assert answers.results[0].bound.max() < 1e-12
+def test_float64_has_a_bound_of_its_own():
+    assert 0 < propagated(torch.exp, [X.double()], "float64").bound.max() < 1e-12
 
 
 def test_the_reference_s_own_error_is_raised():

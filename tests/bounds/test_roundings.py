@@ -3,10 +3,8 @@
 import numpy as np
 import pytest
 from bounds.judging import (
-    answers_of,
     keep_bits,
     normal,
-    propagated,
     serial_sum,
     share,
     shares,
@@ -14,9 +12,9 @@ from bounds.judging import (
     truncated,
     uniform,
 )
+from bounds.recorded import answers_of, propagated
 
-from npuverify.bounds.answers import answer, rounded
-from npuverify.core.precision import Precision
+from npuverify import rounded
 
 X = normal(32, 512)
 Y = normal(32, 512, seed=1)
@@ -74,7 +72,7 @@ def test_a_cast_that_is_stored_and_computed_with_counts_once_for_each():
         residual = (x + y).half().float()
         return residual, rms_norm(residual)
 
-    stored, normed = answers_of(reference, [X, Y], ["float16", "float32"]).results
+    stored, normed = (answer.expected for answer in answers_of(reference, [X, Y], ["float16", "float32"]))
     assert share(stored, (X + Y).half()) <= 1
     assert share(stored, truncated(X + Y, torch.float16)) > 1.9
     assert share(normed, reference(X, Y)[1]) < 1
@@ -101,20 +99,6 @@ def test_a_gradient_may_be_rounded_where_its_tensor_is():
 
 def test_a_cast_that_loses_nothing_is_a_copy():
     assert not propagated(lambda x: x.float().half().T, [HALF], "float16").bound.any()
-
-
-def test_rounded_marks_a_numpy_reference_too():
-    x = X.numpy()
-    answers = answer(
-        lambda given: [rounded(given["x"] * 0.3, "float16") * 3],
-        {"x": x},
-        arrays="numpy",
-        output_dtypes=["float32"],
-        precision=Precision(),
-    )
-    assert answers.method == "estimated"
-    assert share(answers.results[0], (X * 0.3).half().float() * 3) < 1
-    assert share(answers.results[0], X * 0.909) > 1
 
 
 def quantise(x):

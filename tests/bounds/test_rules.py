@@ -5,7 +5,6 @@ import pytest
 from bounds.judging import (
     integers,
     normal,
-    propagated,
     serial_cumsum,
     serial_matmul,
     serial_sum,
@@ -14,6 +13,7 @@ from bounds.judging import (
     torch,
     uniform,
 )
+from bounds.recorded import propagated
 
 F = torch.nn.functional
 
@@ -211,21 +211,9 @@ def test_an_exponential_that_overflows_in_a_divisor_gives_zero():
 def test_a_subnormal_may_be_flushed_only_where_the_platform_does():
     x = uniform(4096, low=-88.5, high=-87.5)
     flushed = torch.zeros(4096)
-    assert share(propagated(F.silu, [x], flushes_subnormals=True), flushed) <= 1
+    assert share(propagated(F.silu, [x], platform="ascend950"), flushed) <= 1
     assert shares(propagated(F.silu, [x]), flushed).min() > 1
     assert share(propagated(F.silu, [x]), x * x.sigmoid()) < 1
-
-
-@pytest.mark.parametrize("operation", [lambda x: x.softmax(-1), lambda x: F.layer_norm(x, (128,), Y[0], Y[1]), F.silu])
-@pytest.mark.parametrize("before", [lambda x: x, lambda x: (x * 3).half().float()], ids=["exact", "rounded"])
-def test_a_fused_rule_agrees_with_its_steps(operation, before):
-    def reference(x):
-        return operation(before(x))
-
-    fused = propagated(reference, [X + 1])
-    stepwise = propagated(reference, [X + 1], accumulate="float32")  # a declaration turns the fused rules off
-    assert 0.7 < np.median(fused.bound / stepwise.bound) < 1.4
-    assert share(fused, reference(X + 1)) < 1
 
 
 def test_a_large_matrix_product_gets_the_bounds_of_its_parts():

@@ -28,7 +28,9 @@ ONLY_FOR_FUNCTIONS = ("attrs", "outputs", "arrays")
 def parse_case(entry: Entry) -> Case:
     op = parse_op(entry)
     operator = find_operator(op)
-    if keys := case_keys_of(operator.made_from):  # Those of `nv.reference` lie beneath the case's own.
+    keys = case_keys_of(operator.made_from)
+    scratch = keys.pop("scratch", ())
+    if keys:  # Those of `nv.reference` lie beneath the case's own.
         entry = entry._replace(layers=(Value(data=keys).mapping(), *entry.layers))
     seed = entry.get("seed")
     note = entry.get("note")
@@ -48,6 +50,7 @@ def parse_case(entry: Entry) -> Case:
         precision=kernel.parse_precision(entry.merged("precision")),
         split=kernel.parse_split(entry.get("split")),
         tiling_header=kernel.parse_tiling_header(entry.get("tiling_header")),
+        scratch=tuple(dict.fromkeys([*scratch, *function.parse_scratch(entry)])),
     )
     case = _with_function_call(case, entry) if operator.is_function else _with_class_tensors(case, entry)
     name = entry.get("name")
@@ -61,7 +64,7 @@ def _with_function_call(case: Case, entry: Entry) -> Case:
         case,
         arguments=arguments,
         inputs=fills,
-        attrs=function.parse_attrs(entry.merged("attrs"), arguments),
+        attrs=function.parse_attrs(entry.merged("attrs"), arguments, case.operator.made_from),
         outputs=function.parse_outputs(entry, case.shape),
         arrays=function.parse_arrays(entry.get("arrays")),
         default_tolerance=default_tolerance,
@@ -83,9 +86,10 @@ def _with_class_tensors(case: Case, entry: Entry) -> Case:
         _check_tensors(case)
     fills = entry.merged("inputs")
     check_keys(fills, tensors)
+    parsed = {name: parse_fill(value, tensors[name].modes) for name, value in fills.items()}
     return replace(
         case,
-        inputs={name: parse_fill(value, tensors[name].modes) for name, value in fills.items()},
+        inputs={name: fill for name, fill in parsed.items() if fill},
         tolerance=parse_tolerances(entry.each("tolerance"), list(case.output_specs)),
     )
 

@@ -17,8 +17,10 @@ MAY_BE_NONFINITE = ("constant", "uniform")
 
 def parse_fill(value: Value, modes: Iterable[str] = ()) -> dict[str, Any]:
     """`modes` are the distributions that the operator adds for this tensor."""
-    fill = parse_fill_settings({"dist": value} if isinstance(value.data, str) else value.mapping(), modes)
-    return fill or value.reject("{dist: NAME, ...}, {values: [...]} or {file: PATH}")
+    given = {"dist": value} if isinstance(value.data, str) else value.mapping()
+    if not given:
+        value.reject("{dist: NAME, ...}, {values: [...]} or {file: PATH}")
+    return parse_fill_settings(given, modes, other_keys=["scratch"])
 
 
 def parse_fill_settings(given: Settings, modes: Iterable[str] = (), other_keys: Iterable[str] = ()) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """What a case says of an operator that is a function: its tensors, its other arguments and its results."""
 
+import inspect
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -16,7 +18,7 @@ from npuverify.core.errors import InputError
 from npuverify.core.layouts import BLOCKED
 from npuverify.operators.call import Argument, Arrays, Indices, OutputForm, TensorForm
 from npuverify.operators.extents import extent_of, names_in
-from npuverify.operators.function.calling import attribute_as_data, member_names
+from npuverify.operators.function.calling import attribute_as_data, member_names, signature_of
 from npuverify.operators.keys import LARGEST
 from npuverify.operators.registry import function_in_file
 from npuverify.operators.user_code.paths import anchored
@@ -24,6 +26,7 @@ from npuverify.operators.user_code.paths import anchored
 MAX_AXES = 32  # NumPy's own limit
 MAX_TENSORS = 1024
 OUTPUT_KEYS = ("dtype", "layout", "capacity", "indices", "unordered")
+NOT_QUITE_YAML = re.compile(r"(?i:yes|no|on|off|true|false)|None")  # YAML 1.2 reads these as text.
 
 Fills = dict[str, dict[str, Any]]
 
@@ -79,6 +82,20 @@ def parse_inputs(entry: Entry, axes: Mapping[str, Any]) -> tuple[dict[str, Argum
     return arguments, {name: fill for name, fill in fills.items() if fill}
 
 
+def parse_scratch(entry: Entry) -> tuple[str, ...]:
+    """The inputs that have `scratch: true`, of a function or of a class."""
+    marks: dict[str, bool] = {}
+    for name, layers in _layers_by_name(entry.each("inputs")).items():
+        for layer in layers:
+            tensors = {name: layer}
+            if _is_tensor_list(layer):
+                tensors = dict(zip(member_names(name, len(layer.data)), layer.listed()))
+            for key, tensor in tensors.items():
+                if isinstance(tensor.data, dict) and "scratch" in tensor.data:
+                    marks[key] = tensor.mapping()["scratch"].flag()
+    return tuple(name for name, is_marked in marks.items() if is_marked)
+
+
 def axis_names_used(entry: Entry) -> set[str]:
     """The names that stand in the inputs' shapes and in derived extents, and that are nothing else in the case."""
 
@@ -99,10 +116,12 @@ def axis_names_used(entry: Entry) -> set[str]:
     return names_used([*(data for data in inputs if not isinstance(data, str)), derived]) - entry.merged("attrs").keys()
 
 
-def parse_attrs(given: Settings, arguments: Mapping[str, Argument]) -> dict[str, Any]:
+def parse_attrs(given: Settings, arguments: Mapping[str, Argument], function: Any) -> dict[str, Any]:
+    signature = signature_of(function)
     for name, value in given.items():
         if _plain_name(name, value) in arguments:
             value.fail("is under `inputs` too. Accepted: each argument once")
+        _check_is_meant_as_text(value, signature.parameters.get(name) if signature else None)
     return {name: _parse_attribute(value) for name, value in given.items()}
 
 
@@ -155,7 +174,7 @@ def _parse_tensor(layers: list[Value], axes: Mapping[str, Any]) -> tuple[TensorF
         if layer.data is None or _is_tensor_list(layer):
             continue
         given = _tensor_settings(layer)
-        fill = parse_fill_settings(given, other_keys=FORM_KEYS) or fill
+        fill = parse_fill_settings(given, other_keys=[*FORM_KEYS, "scratch"]) or fill
         form |= {key: value for key, value in given.items() if key in FORM_KEYS}
     dtype = parse_dtype_name(form["dtype"]) if "dtype" in form else None
     layout = _parse_layout(form.get("layout"))
@@ -226,6 +245,22 @@ def _parse_indices(value: Value) -> Indices:
     return Indices(
         into=given["into"].text(), axis=given["axis"].integer(-MAX_AXES, MAX_AXES) if "axis" in given else -1
     )
+
+
+def _check_is_meant_as_text(value: Value, parameter: inspect.Parameter | None) -> None:
+    """Any text is true to Python, so `reverse: no` would reverse."""
+    if isinstance(value.data, list | dict):
+        for item in value.listed() if isinstance(value.data, list) else value.mapping().values():
+            _check_is_meant_as_text(item, None)
+    if not isinstance(value.data, str):
+        return
+    types = re.findall(r"\w+", f"{parameter.annotation} {type(parameter.default)}") if parameter else []
+    if "str" in types or "Literal" in types:
+        return
+    if "bool" in types:
+        value.reject("true or false, without quotes")
+    if value.node and not value.node.style and NOT_QUITE_YAML.fullmatch(value.data):
+        value.reject("true, false or null. Put it in quotes if text is meant")
 
 
 def _parse_attribute(value: Value) -> Any:

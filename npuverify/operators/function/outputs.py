@@ -68,7 +68,7 @@ def recorded_function(
     else:
         recording = record_once(function, inputs, arrays)
     check_results_agree(recording.own, recording.own_updates)
-    changed = [name for name in recording.own_updates if name not in recording.own and name not in scratch]
+    changed = [name for name in recording.own_updates if name not in recording.own and not declared_as(name, scratch)]
     function.updated = [name for name in changed if _is_an_output(name, recording)]
     recording = replace(
         recording,

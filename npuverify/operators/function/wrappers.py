@@ -76,10 +76,16 @@ def reference(
     precision: Mapping[str, Any] | None = None,
     outputs: Mapping[str, Any] | Sequence[str] | None = None,
     platform: str | None = None,
+    scratch: Sequence[str] | None = None,
 ) -> Callable[..., Any]:
-    """The function, with these keys of a case. It can stand wherever the function can."""
+    """The function, with these keys of a case. It can stand wherever the function can.
+
+    `scratch` names the inputs that a kernel may overwrite.
+    """
     wrapper = _Wrapper(function)
-    given = {"precision": precision, "outputs": outputs, "platform": platform}
+    given: dict[str, Any] = {"precision": precision, "outputs": outputs, "platform": platform}
+    if scratch is not None:
+        given["scratch"] = [scratch] if isinstance(scratch, str) else list(scratch)
     wrapper.case_keys |= {key: value for key, value in given.items() if value is not None}
     return wrapper
 

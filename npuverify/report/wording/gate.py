@@ -96,7 +96,7 @@ def _run_lines(run: CaseRun) -> Iterator[str]:
     grown = [drift for drift in run.drifts if drift.is_worse]
     for drift in grown:
         if drift.has_lost_its_grade:
-            yield f"{drift.output}: within tolerance, but its grade has dropped from float32 in the baseline to as_written."
+            yield f"{drift.output}: within tolerance, but its grade has dropped from float32 to as_written."
             continue
         yield (
             f"{drift.output}: within tolerance, but its error has grown beyond the baseline: the RMS of error over "

@@ -17,7 +17,10 @@ WHY_NOT_COMPARED = {
     WhyNotCompared.OTHER_SIZE: "it has {nbytes:,} bytes, which is not the size of the workspace",
     WhyNotCompared.OWN_SPLIT: "the kernel has a split of its own, so the operator's tiling does not apply",
 }
-OTHER_INPUTS = "The host gave the kernel other inputs than the generated ones, or the kernel has changed them."
+OTHER_INPUTS = (
+    "The host gave the kernel other inputs than the generated ones, or the kernel has changed them. "
+    "If it may do that, mark them `scratch`."
+)
 OTHER_TILING = "The host's tiling differs from the plan, so the cores and tiles named below may not be the device's."
 USERS_SPLIT = "Cores and tiles follow your own split."
 OPERATORS_SPLIT = (

@@ -98,8 +98,8 @@ def _caveat_text(caveat: caveats.Caveat, rule: str) -> str:
             return f"an all-zero dump would pass under rule {rule}, so a pass proves little"
         case caveats.InputWouldPass():
             return "a kernel that leaves this input as it is would pass, so a pass proves little"
-        case caveats.MostlyNonfinite():
-            return f"{caveat.share:.0%} of the expected values are NaN or Inf, so a pass proves little"
+        case caveats.MostlyNan():
+            return f"{caveat.share:.0%} of the expected values are NaN, so a pass proves little"
         case caveats.FarAtATie():
             return (
                 f"an element is off by {caveat.error:g}. The bound allows that because of a near tie before it, and "
@@ -115,8 +115,8 @@ def _caveat_text(caveat: caveats.Caveat, rule: str) -> str:
             return f"rule {rule} forgives {words.count(caveat.mismatches, 'wrong element')}, with {worst} among them"
         case caveats.ReferenceAtFault(fault="overflows"):
             return (
-                "the reference is at fault: in its own dtypes it overflows, and gives NaN or Inf where its formula does "
-                "not. The kernel is judged by the formula"
+                "the reference is at fault: in its own dtypes it overflows, and gives NaN or Inf where its formula "
+                "does not. The kernel is judged by the formula"
             )
         case caveats.ReferenceAtFault():
             return (

@@ -95,7 +95,7 @@ def _build(case: Case, make_tensors: Callable[[], Tensors]) -> Bundle:
         maps={name: tensor for name, tensor in derived.items() if isinstance(tensor, Sparse)},
         warnings=warnings,
         header=header,
-        scratch=(*case.scratch, *scratch),
+        scratch=[name for name in inputs if name in scratch or declared_as(name, case.scratch)],
     )
 
 
@@ -111,6 +111,11 @@ def _check_settings_are_used(case: Case, outputs: Mapping[str, Target]) -> None:
     for name in [*case.outputs, *case.tolerance]:
         if not any(declared_as(output, [name]) for output in outputs):
             raise InputError(f"the case names an output {name!r}, and there is none. {choices(name, outputs)}")
+    for name in case.scratch:
+        if not any(declared_as(tensor, [name]) for tensor in case.input_specs):
+            raise InputError(f"`scratch` names an input {name!r}, and there is none. {choices(name, case.input_specs)}")
+        if any(declared_as(output, [name]) for output in outputs):
+            raise InputError(f"{name} is an output, so it is compared. Accepted: `scratch` for other inputs")
     if case.precision.declared() and all(target.method == "declared" for target in outputs.values()):
         raise InputError(
             f"`precision` would have no effect: {case.operator.name} declares its own bound. "

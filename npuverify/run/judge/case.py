@@ -17,6 +17,7 @@ from npuverify.core.tolerance import Tolerance
 from npuverify.dumps import Dump, DumpedTensor
 from npuverify.operators.function.libraries import is_library_name
 from npuverify.operators.user_code.paths import is_path
+from npuverify.run.judge.idle import ProvesNothing, check_in_domain, check_shows_work
 from npuverify.run.judge.judgement import Judgement, Repeats, TensorJudgement
 from npuverify.run.judge.options import JudgeOptions, tolerances_of
 from npuverify.run.judge.stores import stored_as_in
@@ -51,18 +52,23 @@ def _judge_dump(bundle: Bundle, dump: Dump, options: JudgeOptions, thirds: Third
     context = cache(partial(_context, bundle, tiling.plan, options, dump)) if options.explain else None
 
     tensors = []
+    outputs = []
     for name, actual in _in_order(bundle, dump).items():
         dumped = dump.outputs[name]
-        target = stored_as_in(dumped, bundle.outputs[name])
-        tensors.append(judge_tensor(Comparison(actual, target, tolerances[name], thirds.get(name)), dumped, context))
+        comparison = Comparison(actual, stored_as_in(dumped, bundle.outputs[name]), tolerances[name], thirds.get(name))
+        check_in_domain(bundle, comparison.target)
+        tensors.append(judge_tensor(comparison, dumped, context))
+        outputs.append((comparison, tensors[-1].result))
     first_tolerance = next(iter(tolerances.values()))
     for name, dumped in workspace.regions.items():
         tensors.append(_judge_region(dumped, bundle.regions[name], first_tolerance, context))
     for name, dumped in dump.inputs.items():
-        if dumped.data.size:
+        if dumped.data.size and name not in bundle.scratch:
             target = Target(name, bundle.input_specs[name], bundle.inputs[name])
             comparison = Comparison(dumped.data, target, Tolerance("exact"))
             tensors.append(judge_tensor(comparison, dumped, _no_context if options.explain else None, role="input"))
+    if all(tensor.passed for tensor in tensors):
+        check_shows_work(outputs)
 
     return Judgement(
         name=bundle.name,
@@ -157,9 +163,12 @@ def _context(bundle: Bundle, plan: Plan | None, options: JudgeOptions, dump: Dum
         }:
             return None
         ungraded = {name: dataclasses.replace(target, strict_bound=None, own=None) for name, target in targets.items()}
-        judgement = _judge_dump(
-            dataclasses.replace(bundle, outputs=ungraded), dump, replace(options, explain=False), {}
-        )
+        try:
+            judgement = _judge_dump(
+                dataclasses.replace(bundle, outputs=ungraded), dump, replace(options, explain=False), {}
+            )
+        except ProvesNothing:
+            return None
         used = [tensor.result.statistics.limit_used for tensor in judgement.outputs]
         return max(used) if all(tensor.passed for tensor in judgement.outputs) else None
 

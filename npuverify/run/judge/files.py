@@ -13,6 +13,7 @@ from npuverify.dumps import Dump, DumpedTensor, find_dump
 from npuverify.run.judge.case import judge_case
 from npuverify.run.judge.judgement import Judgement
 from npuverify.run.judge.options import JudgeOptions, tolerances_of
+from npuverify.run.judge.stores import specs_in
 
 
 def judge_files(bundle: Bundle, places: Sequence[Path], options: JudgeOptions | None = None) -> Judgement:
@@ -42,7 +43,7 @@ def judge_files(bundle: Bundle, places: Sequence[Path], options: JudgeOptions | 
 
 def read_dump(bundle: Bundle, place: Path, options: JudgeOptions) -> Dump:
     inputs = {name: spec for name, spec in bundle.input_specs.items() if name in bundle.inputs}
-    dump = find_dump(place, bundle.name, bundle.output_specs, inputs, dict(options.mapping))
+    dump = find_dump(place, bundle.name, specs_in(place, bundle), inputs, dict(options.mapping))
     for name, dumped in dump.outputs.items():
         for golden in _golden_files(bundle):
             check_distinct(dumped.file, golden)

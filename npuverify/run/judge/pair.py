@@ -13,6 +13,7 @@ from npuverify.diagnose.context import Context
 from npuverify.dumps import DumpedTensor
 from npuverify.dumps.convert import check_same_order
 from npuverify.run.judge.files import check_distinct
+from npuverify.run.judge.idle import check_shows_work
 from npuverify.run.judge.judgement import Judgement
 from npuverify.run.judge.tensor import judge_tensor
 from npuverify.tiling.split import UserSplit
@@ -44,6 +45,8 @@ def judge_pair(
     plan = plan_of_splits(split or (), {name: target.spec}, {})
     comparison = Comparison(actual.data, target, tolerance, third.data if third else None)
     tensor = judge_tensor(comparison, actual, partial(Context, plan=plan), has_bound=False)
+    if tensor.passed:
+        check_shows_work([(comparison, tensor.result)])
     return Judgement(name=name, tensors=[tensor], plan=plan)
 
 

@@ -1,15 +1,23 @@
-"""A result in memory may have another float type than the reference's own, unless the case states one."""
+"""A Python kernel's result may have another float type than the reference's own, unless the case states one."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
+
+import msgspec
 
 from npuverify.bundle.model import Bundle
 from npuverify.core.arrays import widened
 from npuverify.core.dtypes import dtype_of, round_to
+from npuverify.core.errors import InputError
 from npuverify.core.source import ArraySource, Source
 from npuverify.core.target import Target
+from npuverify.core.tensor import Spec
 from npuverify.dumps import DumpedTensor
 from npuverify.operators.function.results import declared_as
 
+DTYPES = "dtypes.json"
 ORDINARY_FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
@@ -22,6 +30,26 @@ def may_store_as(dtype: str, name: str, bundle: Bundle) -> bool:
         return False
     is_wider = dtype_of(dtype).bits > target.spec.type.bits
     return is_wider or any(spec.dtype == dtype for spec in bundle.input_specs.values())
+
+
+def note_dtypes(bundle: Bundle, outputs: Mapping[str, DumpedTensor], folder: Path) -> None:
+    """A raw file does not say that it has another dtype than its golden, so a note beside it does."""
+    others = {name: one.dtype for name, one in outputs.items() if one.dtype != bundle.outputs[name].spec.dtype}
+    if others:
+        (folder / DTYPES).write_text(json.dumps(others))
+
+
+def specs_in(place: Path, bundle: Bundle) -> dict[str, Spec]:
+    """The outputs as the dump at this place holds them."""
+    note = place / DTYPES
+    try:
+        dtypes = msgspec.json.decode(note.read_bytes(), type=dict[str, str]) if note.is_file() else {}
+    except msgspec.DecodeError as error:
+        raise InputError(f"{note}: {error}. Accepted: a dtype for each output that it names") from None
+    return {
+        name: replace(spec, dtype=dtypes[name]) if may_store_as(dtypes.get(name, ""), name, bundle) else spec
+        for name, spec in bundle.output_specs.items()
+    }
 
 
 def stored_as_in(dumped: DumpedTensor, target: Target) -> Target:

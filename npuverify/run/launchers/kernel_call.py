@@ -47,7 +47,7 @@ class Request:
             dtypes={name: spec.dtype for name, spec in bundle.input_specs.items()},
             derived=[name for name in bundle.inputs if name not in case.input_specs],
             outputs=list(bundle.outputs),
-            may_change={*bundle.outputs, *case.scratch},
+            may_change={*bundle.outputs, *bundle.scratch},
         )
 
 
@@ -66,11 +66,15 @@ def call_kernel(function: Callable[..., Any], request: Request) -> Results:
 
 def write_results(bundle: "Bundle", results: Results, folder: Path) -> None:
     """Write them as a dump, so that they are kept when the case fails. An input in a dump is judged too."""
-    from npuverify.run.emulation import write_tensor  # a worker needs neither of these
+    from npuverify.run.emulation import write_tensor  # A worker needs none of these.
     from npuverify.run.judge.arrays import dump_of, dumped_array
+    from npuverify.run.judge.stores import note_dtypes
 
-    for name, dumped in dump_of(bundle, results.outputs).outputs.items():
-        write_tensor(folder / f"{name}.bin", dumped.data.load(), replace(bundle.outputs[name].spec, capacity=None))
+    outputs = dump_of(bundle, results.outputs).outputs
+    for name, dumped in outputs.items():
+        spec = replace(bundle.outputs[name].spec, dtype=dumped.dtype, capacity=None)
+        write_tensor(folder / f"{name}.bin", dumped.data.load(), spec)
+    note_dtypes(bundle, outputs, folder)
     for name, values in results.changed_inputs.items():
         spec = bundle.input_specs[name]
         (folder / "input").mkdir(exist_ok=True)
