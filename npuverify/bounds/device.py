@@ -131,9 +131,8 @@ def with_roundings(graph: Graph, model: Model, stores: Sequence[str]) -> Graph:
 
     `stores` has the dtype of each output. A last rounding to that dtype is the store itself, and gets no step.
     """
-    tails = {
-        dtype: _tail([out for out, store in zip(graph.outputs, stores) if store == dtype], dtype) for dtype in stores
-    }
+    pairs = list(zip(graph.outputs, stores))
+    tails = {dtype: _tail([out for out, store in pairs if store == dtype], dtype) for dtype in set(stores)}
     rounder = _Rounder(model, _matrix_products(graph))
     before_store: dict[tuple[Step, str], Step] = {}
     for step in graph.steps:
@@ -148,7 +147,7 @@ def with_roundings(graph: Graph, model: Model, stores: Sequence[str]) -> Graph:
                 )
             elif rounder.formats.get(step) == dtype_of(dtype).format:
                 before_store[step, dtype] = plain
-    return Graph([before_store.get((out, dtype), rounder.rounded[out]) for out, dtype in zip(graph.outputs, stores)])
+    return Graph([before_store.get((out, dtype), rounder.rounded[out]) for out, dtype in pairs])
 
 
 def _matrix_products(graph: Graph) -> set[Step]:

@@ -9,7 +9,7 @@ from math import sqrt
 import numpy as np
 
 from npuverify.bounds.declared import looks_random
-from npuverify.bounds.device import APPROXIMATE_ERROR, LONGEST_RUN, Model
+from npuverify.bounds.device import APPROXIMATE_ERROR, LONGEST_RUN, Model, is_held
 from npuverify.bounds.variance import Errors, Operation, all_whole, of_jump, square
 from npuverify.core.arrays import widened
 from npuverify.core.dtypes import FLOAT32, dtype_of, round_to
@@ -77,6 +77,11 @@ class Probe:
             _raise_to_distance(largest, narrow, self.at([widened(values) for values in stored]))
         return largest
 
+    def keeps_digits(self, number: int) -> bool:
+        """A box that rounds this result to float32 whatever it gets shows no loss, although it may compute."""
+        results = self.at(self.moved(0, FLOAT32.unit / 3))
+        return results is None or all_whole(results[number]) or not is_held(results[number], FLOAT32).all()
+
     def terms(self) -> tuple[float, bool]:
         """How many terms are added for one element, and whether they are so alike that they round alike.
 
@@ -120,7 +125,8 @@ def estimated_errors(
             continue
         size = _finite(np.abs(exact))
         error = REACH_MARGIN * response * step / max(step, least_step) + FUNCTION_ROUNDINGS * unit * size
-        if losses is not None and probe.movable and not losses[number].any():  # It only copies, selects or jumps.
+        if losses is not None and probe.movable and not losses[number].any() and probe.keeps_digits(number):
+            # It only copies, selects or jumps.
             error = np.where(response > 2 * step * size, REACH_MARGIN * response, 0)
         elif losses is not None:
             error = error + LOSS_MARGIN * _shared(losses[number] * (model.base.unit / FLOAT32.unit), error, size, model)

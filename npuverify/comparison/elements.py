@@ -210,9 +210,8 @@ class Comparison:
         """A device may store zeros for subnormals. It then does so for all of them, and not for one core's alone."""
         chunk = examined.finite
         assert chunk.bound is not None
-        may_be_subnormal = (chunk.bound > 0) & (
-            chunk.magnitude - chunk.bound < float_format(self.dtype).smallest_normal
-        )
+        smallest_normal = float_format(self.dtype).smallest_normal
+        may_be_subnormal = (chunk.bound > 0) & (chunk.magnitude - chunk.bound < smallest_normal)
         is_flushed = examined.wrong & (examined.actual == 0) & np.isfinite(examined.expected) & may_be_subnormal
         if not is_flushed.any() or self._keeps_subnormals:
             return examined

@@ -16,7 +16,7 @@ from npuverify.core.errors import InputError
 from npuverify.core.pytorch import import_torch, torch_is_usable
 from npuverify.recording.in_numpy import Recorded, recording_numpy
 from npuverify.recording.steps import CannotRecord, Graph, Step, reachable
-from npuverify.recording.tape import Array, Tape, active_tape
+from npuverify.recording.tape import Array, Tape, active_tape, makes_golden
 
 Arrays = Literal["torch", "numpy"]
 Inputs = Mapping[str, np.ndarray]
@@ -25,6 +25,7 @@ Function = Callable[[dict[str, Array]], Mapping[str, Any]]  # It may change the 
 WIDER_DTYPES = ("float32", "float64")  # for a reference that its library cannot run in the case's own
 ATTRIBUTE_STEP = 2 * FLOAT32.unit  # An attribute that is held as a float32 moves by less than this, relatively.
 MAX_SLACK = 0.01  # A constant that moves more with its attributes has jumped.
+MAX_SETTINGS = 4  # A reference that takes more floats out of its inputs may add them up in Python.
 REPEATABLE = 8  # roundings of the largest result. Threads may add in another order.
 
 
@@ -131,7 +132,8 @@ def in_float64(function: Function, inputs: Inputs, arrays: Arrays) -> dict[str, 
         from npuverify.recording.in_torch import InFloat64
 
         mode = InFloat64()
-    with _surroundings(None), mode:
+    with _surroundings(None) as stack, mode:
+        stack.callback(makes_golden.reset, makes_golden.set(True))
         results = function(given)
     return _as_arrays(results)
 
@@ -207,7 +209,7 @@ def _step_of(tape: Tape, result: Any) -> Step:
     return tape.read(result if is_tensor(result) else np.asarray(result))
 
 
-def _surroundings(tape: Tape | None) -> AbstractContextManager[Any]:
+def _surroundings(tape: Tape | None) -> ExitStack:
     stack = ExitStack()
     stack.enter_context(np.errstate(all="ignore"))
     stack.enter_context(warnings.catch_warnings())
@@ -283,11 +285,18 @@ def _computes_out_of_sight(recording: Recording, other: Recording | None) -> boo
     if other is None:
         return any(step.name == "table" for step in ours) or any(not step.type.is_whole for step in recording.exits)
     theirs = {step.value.tobytes() for step in suspects(other)}
-    has_left = bool(recording.exits)
+    has_left = not _are_settings(recording.exits)
     return any(
         step.value.tobytes() not in theirs and (step.name == "table" or (has_left and step.name != "range"))
         for step in ours
     )
+
+
+def _are_settings(exits: Sequence[Step]) -> bool:
+    """Whether the reference has only taken lengths, and a few numbers such as a scale, straight from its inputs."""
+    floats = {step for step in exits if not step.type.is_whole}
+    is_copied = all(step.kind in ("input", "view") for step in Graph(exits).steps)
+    return is_copied and sum(step.size for step in floats) <= MAX_SETTINGS
 
 
 def _note_slack(recording: Recording, other: Recording | None) -> None:

@@ -6,6 +6,7 @@ values may pass between NumPy and torch.
 
 import sys
 import weakref
+from bisect import bisect, insort
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -28,6 +29,7 @@ LIBRARIES = ("torch", "numpy", "ml_dtypes", "contextlib", "npuverify")
 ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.true_divide}
 
 active_tape: ContextVar["Tape | None"] = ContextVar("tape", default=None)
+makes_golden = ContextVar("golden", default=False)  # It is set for a plain call in float64, in which nothing rounds.
 
 
 class Place(NamedTuple):
@@ -58,6 +60,7 @@ class Tape:
         self.single_elements = 0
         self.refusal = ""  # It is kept here, since the reference may catch the exception.
         self._memories: dict[int, _Memory] = {}
+        self._starts: list[int] = []  # of those memories, in order
         self._tables: dict[Place, Step] = {}
 
     @contextmanager
@@ -231,15 +234,21 @@ class Tape:
         return self._tables[place]
 
     def _keep(self, owner: Any, start: int, nbytes: int, step: Step) -> _Memory:
-        memories = self._memories
-        watcher = weakref.ref(owner, lambda _: memories.pop(start, None))
-        memories[start] = _Memory(start=start, nbytes=nbytes, step=step, watcher=watcher)
+        memories, starts = self._memories, self._starts
+
+        def forget(_: Any) -> None:
+            if memories.pop(start, None):
+                del starts[bisect(starts, start) - 1]
+
+        if start not in memories:
+            insort(starts, start)
+        memories[start] = _Memory(start=start, nbytes=nbytes, step=step, watcher=weakref.ref(owner, forget))
         return memories[start]
 
     def _memory_at(self, address: int) -> _Memory | None:
-        if address in self._memories:
-            return self._memories[address]
-        return next((one for one in list(self._memories.values()) if 0 <= address - one.start < one.nbytes), None)
+        place = bisect(self._starts, address)
+        memory = self._memories[self._starts[place - 1]] if place else None
+        return memory if memory and address - memory.start < memory.nbytes else None
 
     def _place_of(self, array: Array) -> Place:
         size = array.itemsize
@@ -292,7 +301,9 @@ def rounded(values: Array, dtype: Any) -> Array:
     name = canonical(dtype.__name__ if isinstance(dtype, type) else dtype)
     float_format(name)  # This refuses an integer type.
     tape = active_tape.get()
-    result = values.clone() if is_tensor(values) else np.array(values, subok=True).copy()
+    result = values.clone() if is_tensor(values) else np.asanyarray(values).copy()
+    if makes_golden.get():
+        return result
     with (tape or Tape()).paused():
         array = to_numpy(result)
         array[...] = round_to(widened(array), name)

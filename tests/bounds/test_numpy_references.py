@@ -77,12 +77,15 @@ def test_a_cast_is_a_place_where_a_kernel_may_round(cast):
 def test_rounded_rounds_only_outside_a_golden():
     np.testing.assert_array_equal(rounded(X, "half"), HALF.astype(np.float32), strict=True)
     np.testing.assert_array_equal(recording_of(lambda x: rounded(x, "half"), [X]).golden()["y0"], X)
+    out_of_sight = recording_of(lambda x: rounded(np.array(x.tolist(), x.dtype), "half"), [X])
+    assert out_of_sight.refusal
+    np.testing.assert_array_equal(out_of_sight.golden()["y0"], X)
     with pytest.raises(InputError, match="int8 is not a float type"):
         rounded(X, "int8")
 
 
 def test_a_quantised_integer_may_take_a_neighbour_only_near_a_tie():
-    x = np.float16([[0.25, 0.35, 0.75, -1.25, 0.31]])
+    x = np.float32([[0.25, 0.36, 0.75, -1.25, 0.31]])
     expected = propagated(lambda x: np.rint(x * 10).astype(np.int8), [x], "int8")
     assert expected.bound.tolist() == [[1, 0, 1, 1, 0]]
 
@@ -105,7 +108,7 @@ def test_a_subnormal_may_be_flushed_only_where_the_platform_does():
         return x * (1 / (1 + np.exp(-x)))
 
     x = np.linspace(-88.5, -87.5, 100, dtype=np.float32)
-    assert passes(propagated(silu, [x], platform="ascend950"), np.zeros(100))
+    assert passes(propagated(silu, [x], platform="ascend950pr_9579"), np.zeros(100))
     assert not passes(propagated(silu, [x]), np.zeros(100))
 
 

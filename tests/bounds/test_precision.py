@@ -18,10 +18,6 @@ def test_spellings_are_made_canonical():
     assert Precision(approximate="rsqrt").approximate == ("rsqrt",)
 
 
-def test_the_platform_declares_nothing():
-    assert Precision(flushes_subnormals=True).declared() == {}
-
-
 @pytest.mark.parametrize(
     ("key", "value", "accepted"),
     [

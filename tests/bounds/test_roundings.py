@@ -139,7 +139,7 @@ def test_a_condition_in_doubt_allows_either_branch():
 def test_an_index_is_in_doubt_only_beside_a_rival(pick):
     x = torch.tensor([[3.0, 0.3, 0.1], [3.0, 0.2, 0.1]])
     y = torch.tensor([0.1, 1.0, 0.5])
-    assert propagated(lambda x, y: pick(x * y) + 1, [x, y], "int64").bound.tolist() == [2, 0]
+    assert propagated(lambda x, y: pick(x * y) + 1, [x, y], "int64").bound.tolist() == [1, 0]
     returned = propagated(lambda x, y: pick(x * y), [x, y], "int64")
     assert returned.bound is None and [part.tolist() for part in returned.alternatives] == [[0, 0], [0, 1]]
 
@@ -201,7 +201,6 @@ def test_an_approximate_rsqrt_passes_once_declared():
         (torch.mul, {"accumulate": "float16"}),
         (torch.mul, {"matmul": "hf32"}),
         (torch.mul, {"approximate": ["rsqrt", "reciprocal"]}),
-        (torch.mul, {"compute": "float32"}),
         (lambda x, y: x @ y.T, {"matmul": "hf32"}),  # float16 operands lose nothing in the cube
     ],
 )

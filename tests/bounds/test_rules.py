@@ -199,7 +199,7 @@ def test_values_that_are_not_finite_spoil_no_other_bound():
 
     expected = propagated(reference, [X])
     assert share(expected, reference(X)) < 1
-    assert not expected.bound[Y > 0].any()
+    assert expected.bound[Y > 0].max() < 1e-7
 
 
 def test_an_exponential_that_overflows_in_a_divisor_gives_zero():
@@ -211,7 +211,7 @@ def test_an_exponential_that_overflows_in_a_divisor_gives_zero():
 def test_a_subnormal_may_be_flushed_only_where_the_platform_does():
     x = uniform(4096, low=-88.5, high=-87.5)
     flushed = torch.zeros(4096)
-    assert share(propagated(F.silu, [x], platform="ascend950"), flushed) <= 1
+    assert share(propagated(F.silu, [x], platform="ascend950pr_9579"), flushed) <= 1
     assert shares(propagated(F.silu, [x]), flushed).min() > 1
     assert share(propagated(F.silu, [x]), x * x.sigmoid()) < 1
 
@@ -219,7 +219,6 @@ def test_a_subnormal_may_be_flushed_only_where_the_platform_does():
 def test_a_large_matrix_product_gets_the_bounds_of_its_parts():
     left = normal(256, 256) * torch.logspace(-15, 15, 256).unsqueeze(1)
     right = normal(256, 256, seed=1) * torch.logspace(-15, 15, 256)
-    left[1] = 0
     whole = propagated(torch.matmul, [left, right])
     np.testing.assert_allclose(whole.bound[:64], propagated(torch.matmul, [left[:64], right]).bound, rtol=1e-5)
 

@@ -159,8 +159,8 @@ def test_a_type_that_the_library_lacks_is_kept(op, dtype):
 
 
 def test_a_cast_from_such_a_type_is_followed():
-    case = {"op": lambda x: x.astype(np.float16), "dtype": "hifloat8", "inputs": {"x": [6]}}
-    assert nv.generate(case).output_specs["out"].dtype == "float16"
+    case = {"op": lambda x: x.astype(np.float32), "dtype": "hifloat8", "inputs": {"x": [6]}}
+    assert nv.generate(case).output_specs["out"].dtype == "float32"
 
 
 def test_two_results_cannot_share_a_name():

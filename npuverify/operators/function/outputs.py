@@ -124,11 +124,12 @@ def natural_dtype(result: np.ndarray, recording: Recording, inputs: Mapping[str,
     own = dtype_of(result.dtype)
     case = dtype_of(call.dtype)
     is_wide = own.format is not None and own.format.unit < FLOAT32.unit
-    has_wide_input = any(spec.type.format is own.format for spec in inputs.values()) or case.format is own.format
-    has_stand_ins = any(spec.type.is_float and spec.type.is_encoded for spec in inputs.values())
-    if own.is_whole or (own.bits <= 8 and not has_stand_ins):
+    kinds = [dtype_of(dtype) for dtype in {spec.dtype for spec in inputs.values()}]
+    has_wide_input = any(kind.format is own.format for kind in (case, *kinds))
+    is_stand_in = any(kind.is_float and kind.is_encoded and kind.numpy == own.numpy for kind in kinds)
+    if own.is_whole or (own.bits <= 8 and not is_stand_in):
         return own.name
-    if not (recording.ran_as or has_stand_ins or (is_wide and not has_wide_input)):
+    if not (recording.ran_as or is_stand_in or (is_wide and not has_wide_input)):
         return own.name
     is_double = case.name in ("float64", "complex128")
     if own.is_complex:
