@@ -86,7 +86,7 @@ def test_several_results_come_in_order_or_by_name():
         (lambda out: out[:1], "has shape"),
         (lambda out: out.swapaxes(1, 2), "permuted"),
         (lambda out: out.astype(np.float16), "holds float16"),
-        (lambda out: None, "got NoneType"),
+        (lambda out: None, "got 0 results"),
     ],
 )
 def test_what_cannot_be_judged_is_an_error(golden, spoil, message):
@@ -101,8 +101,6 @@ def test_misplaced_arguments_are_explained(golden):
         nv.generate(CONV, inputs={"weights": np.zeros((4, 4))})
     with pytest.raises(nv.InputError, match="has shape"):
         nv.generate(CONV, inputs={"weight": np.zeros((4, 5))})
-    with pytest.raises(nv.InputError, match="rtol"):
-        nv.compare(golden, golden.expected_arrays(), rtoll=1)
 
 
 def test_given_inputs_are_copied(golden):

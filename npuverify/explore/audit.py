@@ -93,7 +93,7 @@ def audit(cases: Sequence[Case], settings: Mapping[str, Any] | None = None) -> I
         with case.with_error_location():
             case.operator.require_emulator("audit")
         by_operator[case.op].append(case)
-    options = JudgeOptions(settings=settings or {}, explain=False)
+    options = JudgeOptions(settings=settings or {}, explain=False, needs_work=False)
     return (_audit(own, options) for own in by_operator.values())
 
 

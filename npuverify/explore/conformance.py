@@ -150,7 +150,7 @@ def _differing(first: Mapping[str, Target], second: Mapping[str, Target]) -> lis
 
 def _blind_spots(golden: Bundle) -> Iterator[ZerosPass]:
     zeros = {name: np.zeros_like(array) for name, array in golden.expected_arrays().items()}
-    judgement = judge_case(golden, [dump_of(golden, zeros)], JudgeOptions(explain=False))
+    judgement = judge_case(golden, [dump_of(golden, zeros)], JudgeOptions(explain=False, needs_work=False))
     return (ZerosPass(output=tensor.name) for tensor in judgement.tensors if tensor.passed and tensor.result.compared)
 
 
@@ -162,4 +162,4 @@ def _failing_emulations(golden: Bundle) -> Iterator[EmulatorFails]:
 
 
 def _judged(golden: Bundle, actual: object) -> Judgement:
-    return judge_case(golden, [dump_of(golden, actual)], JudgeOptions())
+    return judge_case(golden, [dump_of(golden, actual)], JudgeOptions(needs_work=False))

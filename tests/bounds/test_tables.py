@@ -66,8 +66,8 @@ def sample(x, n):
 
 TORCH = {
     **each(
-        "neg abs exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal sigmoid sin cos tan asin acos atan sinh cosh "
-        "tanh asinh atanh erf erfc erfinv clone lift_fresh_copy _to_copy",
+        "neg abs exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal sigmoid sin cos tan asin acos atan sinh "
+        "cosh tanh asinh atanh erf erfc erfinv clone lift_fresh_copy _to_copy",
         lambda op, x, y: op(x * 0.7),
     ),
     **each(

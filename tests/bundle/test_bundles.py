@@ -42,7 +42,7 @@ def test_layout_checksums_and_plain_h5py(tmp_path):
     assert manifest["xxh3"] == {
         name: xxhash.xxh3_64_hexdigest(raw) for name, raw in files.items() if name.endswith(".bin")
     }
-    assert (manifest["format"], manifest["tiling"]["fields"]["numKeys"]) == (1, 83)
+    assert (manifest["format"], manifest["tiling"]["fields"]["numKeys"]) == (3, 83)
     assert np.frombuffer(files["input/level_start_index.bin"], "<i4").tolist() == [0, 63]
     with h5py.File(bundle / "golden.h5") as file:
         assert file["input/value"][()].tobytes() == files["input/value.bin"]
@@ -115,8 +115,8 @@ def test_a_damaged_bundle_is_an_error_never_a_verdict(tmp_path, damage):
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     golden = written(tmp_path) / "golden.h5"
-    golden.write_bytes(golden.read_bytes().replace(b"format 1,", b"format 3,", 1))
-    assert "has format 3, and this npuverify reads up to 2" in cli("inspect", golden).text
+    golden.write_bytes(golden.read_bytes().replace(b"format 3,", b"format 4,", 1))
+    assert "has format 4, and this npuverify reads up to 3" in cli("inspect", golden).text
 
 
 @pytest.mark.parametrize(

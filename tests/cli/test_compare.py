@@ -125,10 +125,11 @@ def test_a_dump_of_the_wrong_size_is_an_error(tmp_path, resize, hint):
     assert (case["verdict"], hint in case["summary"][0]) == ("error", True)
 
 
-def test_a_rule_that_zeros_would_pass_is_called_out():
+def test_a_rule_that_zeros_would_pass_judges_nothing():
     launched("msda", inputs={"value": {"dist": "normal", "std": 1e-5}})
     assert report("golden", "dump")["tensors"][0]["warnings"] == []
-    assert "an all-zero dump would pass" in report("golden", "dump", "--atol", "1e-3")["tensors"][0]["warnings"][0]
+    ran = cli("compare", "golden", "dump", "--atol", "1e-3")
+    assert ran.status == 2 and "an output of zeros would pass" in ran.text
 
 
 def test_rules_that_disagree_with_bound_say_so():

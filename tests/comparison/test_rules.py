@@ -125,6 +125,9 @@ def test_an_element_with_no_finite_bound_never_passes_unjudged():
 def test_a_fill_that_stands_where_nan_is_expected_is_called_out():
     bundle = golden("causal_conv1d", inputs={"x": {"dist": "constant", "value": NAN}})
     unwritten = np.full(bundle.outputs["out"].spec.size, -1, np.int32).view(np.float32)
+    with pytest.raises(nv.InputError, match="so is memory filled with 0xFF"):
+        nv.compare(bundle, unwritten)
+    unwritten[:5] = NAN
     assert "never written" in nv.compare(bundle, unwritten).tensors[0].warnings[0]
     assert nv.compare(bundle, nv.emulate(bundle)).tensors[0].warnings == ()
 

@@ -16,7 +16,7 @@ EXAMPLES = {
 
 
 def golden_of(formula, dtype="float32", out=None, **arrays):
-    """The golden of a one-output operator that has only step 1, on these inputs."""
+    """The golden of a one-output operator that has only step 1, on these inputs, for a kernel in float32."""
     arrays = {name: x.astype(dtype) if x.dtype == np.float64 else x for name, x in arrays.items()}
     with np.errstate(all="ignore"):
         shape = np.shape(formula(**{n: x.astype(float) if x.dtype.kind == "f" else x for n, x in arrays.items()}))
@@ -37,4 +37,4 @@ def golden_of(formula, dtype="float32", out=None, **arrays):
         def reference(self, **inputs):
             return formula(**inputs)
 
-    return nv.generate({"op": Formula, "shape": {}}, inputs=arrays)
+    return nv.generate({"op": Formula, "shape": {}, "precision": {"compute": "float32"}}, inputs=arrays)

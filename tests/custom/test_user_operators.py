@@ -73,7 +73,7 @@ def test_step_1_gives_goldens_and_verdicts(cli, write, dump):
     write(1)
     cli("gen", "case.yaml", "-o", "golden")
     dump()
-    assert "bound, estimated" in cli("compare", "golden", "dumps")
+    assert "bound, propagated" in cli("compare", "golden", "dumps")
     dump(wrong=True)
     assert "100 of 400 elements mismatch" in cli("compare", "golden", "dumps", status=1)
     assert "skipped emulator: needs step 2" in cli("conform", "mine.py")

@@ -89,7 +89,6 @@ def test_a_failed_write_is_one_message():
         "nv.compare(bundle, out, repeats=out)",
         "nv.compare(bundle, out, split=8)",
         "nv.compare(bundle, None)",
-        "nv.compare(bundle)",
         "nv.compare(out, bundle)",
         "nv.diff([[1], [1, 2]], out)",
         "nv.diff('a', 'b')",

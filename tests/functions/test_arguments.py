@@ -32,8 +32,8 @@ def test_tensors_lists_absent_inputs_and_attributes():
     inputs = {"arg0": ["rows", 3], "bias": None, "parts": [{"shape": []}, {"shape": [2], "dtype": "int4"}]}
     attrs = {"arg1": "sum", "dims": [0, 1], "kind": "torch.float16", "scale": None}
     (x, mode), keywords = seen_by(shape={"rows": 2}, dtype="float16", inputs=inputs, attrs=attrs)
-    assert (x.shape, x.dtype, mode) == ((2, 3), np.float64, "sum")
-    assert [(part.shape, part.dtype) for part in keywords.pop("parts")] == [((), np.float64), ((2,), np.int8)]
+    assert (x.shape, x.dtype, mode) == ((2, 3), np.float16, "sum")
+    assert [(part.shape, part.dtype) for part in keywords.pop("parts")] == [((), np.float16), ((2,), np.int8)]
     assert keywords == {"bias": None, "dims": [0, 1], "kind": np.float16, "scale": None}
 
 
@@ -137,7 +137,7 @@ def test_a_function_may_use_autograd_and_change_its_arguments():
         ("return x + np.random.rand(4)", {}, "another out on a second run"),
         ("return np.broadcast_to(x[0], (10**7, 10**7))", {}, "of memory"),
         ("return 'text'", {}, "returned a str"),
-        ("pass", {}, "returned nothing"),
+        ("pass", {}, "returns nothing"),
         ("return x", {"tolerance": {"y": "exact"}}, "names an output 'y'"),
         ("return x", {"tiling": {"cores": 2}}, "no tiler"),
         ("return x", {"inputs": {"x": ["n"]}}, "'n' is no key"),

@@ -19,9 +19,11 @@ def warnings_of(verdict):
     return " ".join([*verdict.notes, *(warning for tensor in verdict.tensors for warning in tensor.warnings)])
 
 
-def test_a_change_that_is_no_output_gets_a_warning_that_the_bundle_keeps():
+def test_an_updated_argument_is_an_output_of_the_bundle():
     nv.generate({"op": step}, inputs={"x": X, "state": X}, folder="golden")
-    assert "changes its argument state" in warnings_of(nv.compare(nv.open_bundle("golden"), X * 3))
+    golden = nv.open_bundle("golden")
+    assert nv.compare(golden, (X * 3, X * 1.5)).passed
+    assert not nv.compare(golden, (X * 3, X)).passed
 
 
 def test_a_changed_argument_that_is_returned_gets_none():
@@ -56,7 +58,7 @@ def set_first(x):
     x[0, 0] = 1
 
 
-@pytest.mark.parametrize("settings", [{"rule": "cann-mixed-v2"}, {"max_bad": 0.01}])
+@pytest.mark.parametrize("settings", [{"rule": "cann-mixed-v2"}, {"atol": 0.01}])
 def test_no_rule_forgives_a_change_to_what_is_left_alone(settings):
     golden = nv.generate({"op": set_first, "outputs": ["x"]}, inputs={"x": X})
     x = golden.expected_arrays()["x"]

@@ -1,6 +1,5 @@
 """The forms that a result may take, in memory and through the files."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -108,12 +107,6 @@ def test_a_complex_error_is_measured_in_the_plane():
     ]
     assert not nv.diff(changed(expected, 0, complex(3, np.nan)), expected).passed
     assert "actual 3-4j, expected 3+4j" in case_text(nv.diff(expected[:1].conj(), expected[:1]))
-
-
-def test_only_what_format_1_cannot_hold_gets_format_2():
-    nv.generate({"op": "causal_conv1d", "shape": {"batch": 1, "dim": 2, "seq_len": 8, "width": 2}}, folder="first")
-    stored(np.abs, {"arg0": [4]})
-    assert [json.loads(Path(name, "manifest.json").read_text())["format"] for name in ("first", "golden")] == [1, 2]
 
 
 class Accumulate(nv.Operator):

@@ -31,8 +31,8 @@ def test_only_a_rival_may_replace_an_index_among_computed_values(name):
 
 
 def test_an_index_that_only_a_wide_bound_allows_gets_a_warning():
-    golden = nv.expect(lambda x: np.exp(x).argmax(-1), LOGITS)
-    verdict = nv.compare(golden, np.int64([5, 5]))
+    golden = nv.expect(lambda x: np.exp(x).argmax(-1) + 1, LOGITS)
+    verdict = nv.compare(golden, np.int64([6, 6]))
     assert verdict.passed and "declare it with `indices`" in verdict.tensors[0].warnings[-1]
 
 

@@ -87,7 +87,7 @@ def test_shrink_takes_the_gates_map_and_rule_and_guards_the_golden():
     renamed = sh(f'{ZEROS}; mv "$NPUVERIFY_OUT/out.bin" "$NPUVERIFY_OUT/y.dat"')
     shrink = ("shrink", "suite.yaml", "--budget", 1, "--run")
     assert cli(*shrink, renamed, "--map", "out=y.dat").status == 0
-    assert "passes" in cli(*shrink, renamed, "--map", "out=y.dat", "--atol", 1000).text
+    assert "atol 1000" in cli(*shrink, renamed, "--map", "out=y.dat", "--atol", 1000).text
     assert "the launcher changed" in cli(*shrink, sh(f'{ZEROS}; rm "$NPUVERIFY_GOLDEN/input/x.bin"')).text
 
 

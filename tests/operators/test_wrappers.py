@@ -38,7 +38,7 @@ def test_float16_is_the_float32_launch_rounded_once(op, shape):
         {"sampling_locations": "pixel_centres"},
         {"sampling_locations": "pixel_centres", "value": "nonfinite"},
         {"attention_weights": "nonfinite"},
-        {"attention_weights": {"dist": "normal", "std": 1e-6}},  # the results are subnormal
+        {"attention_weights": {"dist": "normal", "std": 3e-5}},  # most results are subnormal
         {"attention_weights": {"dist": "normal", "std": 1e4}, "value": {"dist": "normal", "std": 9}},  # some overflow
     ],
 )

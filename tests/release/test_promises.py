@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from support import cli, golden
 import npuverify as nv
 
 RELEASES = [path.parent for path in sorted(Path(__file__).parent.glob("*/flags.json"))]
+CHANGELOG = (Path(__file__).parents[2] / "CHANGELOG.md").read_text(encoding="utf-8")
 
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
@@ -34,7 +36,8 @@ def test_every_public_name_keeps_its_parameters_and_members(release):
         assert name in nv.__all__
         value = getattr(nv, name)
         if then["members"]:
-            assert set(then["members"]) <= surface.members(value), name
+            for member in set(then["members"]) - surface.members(value):
+                assert f"`{name}.{member}`" in CHANGELOG, "What is removed needs an upgrade step."
         if then["parameters"] is not None:
             now = surface.parameters(value)
             positional = by_position(then["parameters"])
@@ -44,14 +47,24 @@ def test_every_public_name_keeps_its_parameters_and_members(release):
 
 
 @pytest.mark.parametrize(
-    "keywords", [{"rule": "torch"}, {"rtol": 1e-3, "atol": 1e-3, "max_bad": 0.1}, {"saturate": False, "level": None}]
+    ("keywords", "passes"),
+    [
+        ({"rule": "exact"}, False),
+        ({"rtol": 1e-3, "atol": 0}, False),
+        ({"rtol": 2e-2, "atol": 0}, True),
+        ({"rtol": 1e-5, "max_bad": 0.1}, True),
+        ({"saturate": False, "level": None}, False),
+    ],
 )
-def test_tolerance_keywords_are_taken(release, keywords):
+def test_tolerance_keywords_take_effect(release, keywords, passes):
     bundle = golden("causal_conv1d", {"seq_len": 20})
-    out = bundle.expected_arrays()["out"]
-    nv.assert_matches(bundle, out, **keywords)
-    assert nv.compare(golden=bundle, actual=out, **keywords).passed
-    assert nv.diff(actual=out, expected=out.copy(), **keywords).passed
+    right = bundle.expected_arrays()["out"]
+    out = right.copy()
+    out.flat[right.argmax()] *= 1.01
+    assert nv.compare(golden=bundle, actual=out, **keywords).passed == passes
+    assert nv.diff(actual=out, expected=right, **keywords).passed == passes
+    with nullcontext() if passes else pytest.raises(AssertionError):
+        nv.assert_matches(bundle, out, **keywords)
 
 
 def test_every_report_keeps_its_keys_and_status(release, tmp_path, monkeypatch):

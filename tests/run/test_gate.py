@@ -133,7 +133,8 @@ def test_a_folder_of_the_users_is_left_alone():
 
 def test_tolerance_options_apply():
     suite("a")
-    assert [gate("--run", sh(ZEROS), *options).status for options in ([], ["--atol", "1000"])] == [1, 0]
+    assert gate("--run", sh(ZEROS)).status == 1
+    assert "zeros would pass under rule allclose (atol 1000" in gate("--run", sh(ZEROS), "--atol", "1000").text
 
 
 def test_repeats_find_a_launch_that_goes_wrong_once():

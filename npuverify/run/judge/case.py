@@ -67,7 +67,7 @@ def _judge_dump(bundle: Bundle, dump: Dump, options: JudgeOptions, thirds: Third
             target = Target(name, bundle.input_specs[name], bundle.inputs[name])
             comparison = Comparison(dumped.data, target, Tolerance("exact"))
             tensors.append(judge_tensor(comparison, dumped, _no_context if options.explain else None, role="input"))
-    if all(tensor.passed for tensor in tensors):
+    if options.needs_work and all(tensor.passed for tensor in tensors):
         check_shows_work(outputs)
 
     return Judgement(

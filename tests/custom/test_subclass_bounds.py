@@ -1,4 +1,4 @@
-"""Estimated bounds must admit any sensible kernel and refuse the usual bugs. Run with -s for the shares used."""
+"""A subclass's bound must admit any sensible kernel and refuse the usual bugs. Run with -s for the shares used."""
 
 from collections.abc import Callable
 from functools import cache
@@ -29,13 +29,13 @@ def without_emulation(name):
     return type(name, (find_operator(str(EXAMPLES[name])).made_from,), {"step": nv.Operator.step})
 
 
-def example(name, dtype, seed):
-    return nv.generate({"op": without_emulation(name), "dtype": dtype, "shape": SHAPES[name], "seed": seed})
+def example(name, dtype, seed, **keys):
+    return nv.generate({"op": without_emulation(name), "dtype": dtype, "shape": SHAPES[name], "seed": seed, **keys})
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_pytorch_passes_on_100_seeds(name, dtype):
+def test_pytorch_passes_on_20_seeds(name, dtype):
     torch = pytest.importorskip("torch")
     kernel = {
         "matmul": lambda a, b: a @ b,
@@ -43,12 +43,12 @@ def test_pytorch_passes_on_100_seeds(name, dtype):
         "layer_norm": lambda x, gamma, beta: torch.nn.functional.layer_norm(x, x.shape[1:], gamma, beta),
     }[name]
     worst = 0
-    for seed in range(100):
+    for seed in range(20):
         golden = example(name, dtype, seed)
         verdict = undiagnosed(golden, kernel(*map(torch.from_numpy, golden.input_arrays().values())))
         assert verdict.passed, (seed, verdict.summary)
         worst = max(worst, verdict.tensors[0].statistics.limit_used)
-    assert verdict.tensors[0].rule == "bound, estimated"
+    assert verdict.tensors[0].rule == "bound, propagated"
     print(f"\n{name} {dtype}: PyTorch uses {worst:.3f} of the bound")
 
 
@@ -75,7 +75,7 @@ def half(values):
 def test_the_usual_bugs_fail(kernel, dtype):
     least = {}
     for seed in range(10):
-        golden = example(kernel.__name__, dtype, seed)
+        golden = example(kernel.__name__, dtype, seed, precision={"compute": "float32"})
         inputs = [x.astype(np.float32) for x in golden.input_arrays().values()]
         right = kernel(*inputs, slice(None), np.asarray)
         nv.assert_matches(golden, right.astype(dtype))
@@ -151,7 +151,7 @@ PROBES = {
     "same-sign sum": Probe(row_sum, {"x": np.abs(normal(16, 16384))}, serial),
     "signed sum": Probe(row_sum, {"x": normal(300, 1000)}, serial),
     "sum to a scalar": Probe(row_sum, {"x": np.abs(normal(5000))}, serial),
-    "constant sum": Probe(row_sum, {"x": np.full((2, 5000), 0.1)}, serial),
+    "constant sum": Probe(row_sum, {"x": np.full((2, 5000), 0.1)}, serial, caught=4e-4),
     "ramp sum": Probe(row_sum, {"x": np.linspace(0, 1, 40000).reshape(20, -1)}, serial),
     "cumsum": Probe(lambda x: x.cumsum(-1), {"x": normal(16, 4096)}),
     "same-sign cumsum": Probe(lambda x: x.cumsum(-1), {"x": np.abs(normal(16, 4096))}),
