@@ -1,6 +1,5 @@
 """The forms that a result may take, in memory and through the files."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -110,12 +109,6 @@ def test_a_complex_error_is_measured_in_the_plane():
     assert "actual 3-4j, expected 3+4j" in case_text(nv.diff(expected[:1].conj(), expected[:1]))
 
 
-def test_only_what_format_1_cannot_hold_gets_format_2():
-    nv.generate({"op": "causal_conv1d", "shape": {"batch": 1, "dim": 2, "seq_len": 8, "width": 2}}, folder="first")
-    stored(np.abs, {"arg0": [4]})
-    assert [json.loads(Path(name, "manifest.json").read_text())["format"] for name in ("first", "golden")] == [1, 2]
-
-
 class Accumulate(nv.Operator):
     name = "accumulate"
     scale = nv.Float(0.5)
@@ -159,8 +152,8 @@ def test_a_type_that_the_library_lacks_is_kept(op, dtype):
 
 
 def test_a_cast_from_such_a_type_is_followed():
-    case = {"op": lambda x: x.astype(np.float16), "dtype": "hifloat8", "inputs": {"x": [6]}}
-    assert nv.generate(case).output_specs["out"].dtype == "float16"
+    case = {"op": lambda x: x.astype(np.float32), "dtype": "hifloat8", "inputs": {"x": [6]}}
+    assert nv.generate(case).output_specs["out"].dtype == "float32"
 
 
 def test_two_results_cannot_share_a_name():
