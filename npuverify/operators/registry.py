@@ -5,6 +5,7 @@ import importlib.util
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -31,6 +32,7 @@ BUILT_IN = {
 
 _records: dict[str, OperatorRecord] = {}
 _files: dict[str, UserFile] = {}  # from which those in files were taken
+_namesakes = count(1)
 _registered: dict[int, str] = {}  # the `op` of each class or function that was given as an object
 
 
@@ -70,10 +72,15 @@ def register(code: Callable[..., Any]) -> str:
         return record.name
     op = f"{record.file.resolve()}:{name}"
     if op in _records:  # a namesake from the same file must not take over the cases of the first
-        op += f"#{len(_registered)}"
+        op += f"#{next(_namesakes)}"
     _records[op] = record
     _registered[id(code)] = op
     return op
+
+
+def forget(code: Callable[..., Any]) -> None:
+    """For a function that was made for one golden, and that holds on to tensors."""
+    _records.pop(_registered.pop(id(code), ""), None)
 
 
 def function_in_file(reference: str) -> tuple[Callable[..., Any], Path]:
