@@ -20,7 +20,11 @@ def loose_tensor(argument: str, dtype: str | None, shape: tuple[int, ...] | None
 
 
 def loose_pair(
-    actual: str, expected: str, dtype: str | None, expected_dtype: str | None, shape: tuple[int, ...] | None
+    actual: str | FileEntry,
+    expected: str | FileEntry,
+    dtype: str | None,
+    expected_dtype: str | None,
+    shape: tuple[int, ...] | None,
 ) -> tuple[DumpedTensor, DumpedTensor]:
     """A dump and its golden. What the dump does not say of itself comes from the golden.
 
@@ -84,9 +88,12 @@ def sole_entry(path: Path, entries: list[FileEntry]) -> FileEntry:
     return picked[0]
 
 
-def _entry(argument: str, *, bin_is_raw: bool) -> FileEntry:
-    path, name = locate(argument, [Path()])
-    entry = named_entry(path, name) if name else sole_entry(path, read_entries(path, bin_is_raw=bin_is_raw))
+def _entry(argument: str | FileEntry, *, bin_is_raw: bool) -> FileEntry:
+    if isinstance(argument, FileEntry):
+        entry = argument
+    else:
+        path, name = locate(argument, [Path()])
+        entry = named_entry(path, name) if name else sole_entry(path, read_entries(path, bin_is_raw=bin_is_raw))
     check_readable(entry)
     return entry
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TextIO
 from npuverify.core.errors import InputError
 from npuverify.dumps import pt
 from npuverify.dumps.names import natural_order
+from npuverify.recording.tape import leaves
 
 CALLS, MODULES, STACKS, TENSORS = "dump.json", "construct.json", "stack.json", "dump_tensor_data"
 NAME = re.compile(
@@ -100,6 +101,14 @@ class Record:
     parameters: dict[str, Any]
     output: list[Any] | None
 
+    def tensors(self) -> list[Described]:
+        return described([self.args, self.kwargs, self.parameters, self.output])
+
+
+def described(value: Any) -> list[Described]:
+    """The tensors in a part of a record."""
+    return leaves(value, lambda item: isinstance(item, Described))
+
 
 @dataclass(frozen=True)
 class Process:
@@ -130,8 +139,13 @@ class Process:
             where = f"{self.folder / CALLS}: the record at byte {span.start:,}"
             raise Damaged(f"{where} is not as msprobe writes it ({error!r}). Dump again") from None
 
-    def has_tensors(self) -> bool:
-        return (self.folder / TENSORS).is_dir() and any((self.folder / TENSORS).iterdir())
+    def check_has_tensors(self) -> None:
+        if any((self.folder / TENSORS).glob("*.pt")) or next(self.index(), None) is None:
+            return
+        task = self.setting("task")
+        if task == "tensor":
+            raise InputError(f"{self.folder / TENSORS}: is missing or empty. Copy it too")
+        raise InputError(f"{self.folder}: holds no tensors, since it was made with the task {task}. {DUMP_AGAIN}")
 
     def setting(self, key: str) -> Any:
         """Such as `task` or `level`."""
@@ -186,7 +200,7 @@ class Process:
 
 
 def is_dump(path: Path) -> bool:
-    return bool(_folders_under(path))
+    return any((folder / CALLS).is_file() and Process(folder, "").setting("task") for folder in _folders_under(path))
 
 
 def processes_in(path: Path) -> list[Process]:

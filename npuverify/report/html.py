@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import log10
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -19,6 +20,10 @@ LONGEST_TEXT = 4000
 
 
 def render(suite: SuiteVerdict) -> str:
+    return render_page("page.html", suite, verdict=suite.verdict, tally=text.tally(suite))
+
+
+def render_page(template: str, suite: SuiteVerdict, **more: Any) -> str:
     environment = Environment(
         loader=PackageLoader("npuverify.report"),
         autoescape=True,
@@ -31,12 +36,13 @@ def render(suite: SuiteVerdict) -> str:
     environment.filters["grouped"] = "{:,}".format
     cases = digest.by_urgency(suite)
     detailed = cases[:MAX_DETAILED]
-    return environment.get_template("page.html").render(
+    return environment.get_template(template).render(
         suite=suite,
         notes=suite.notes[:MAX_NOTES],
         listed=cases[:MAX_ROWS],
         detailed=list(zip(detailed, _drawn(detailed))),
         most_drawn=MAX_DRAWN,
+        **more,
     )
 
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from npuverify.core import words
+from npuverify.dumps import msprobe
 from npuverify.explore.contents import Contents, TensorSummary
 from npuverify.report.terminal import Line, columns
 
@@ -32,6 +34,30 @@ def contents_lines(report: Mapping[str, Any]) -> Iterator[Line]:
     if report["tiling"]:
         fields = [[name, _cell(value)] for name, value in report["tiling"].items()]
         yield from columns([["field", "value"], *fields], indent=2)
+
+
+def listing_json(path: Path) -> dict[str, Any]:
+    """The calls in a dump of msprobe. No tensor is read, since there may be hundreds of gigabytes."""
+
+    def forms(part: Any) -> list[str]:
+        return [f"{tensor.dtype}{list(tensor.shape)}" for tensor in msprobe.described(part)]
+
+    processes = msprobe.processes_in(path)
+    calls = []
+    for process in processes:
+        for name, span in process.index():
+            record = process.record(span)
+            inputs = forms([record.args, record.kwargs, record.parameters])
+            calls.append({"name": process.prefix + name, "inputs": inputs, "outputs": forms(record.output)})
+    task, level = processes[0].setting("task"), processes[0].setting("level")
+    description = f"a dump of msprobe with task {task} and level {level}: {words.count(len(calls), 'call')}"
+    return {"path": str(path), "description": description, "tensors": [], "calls": calls}
+
+
+def listing_lines(report: Mapping[str, Any]) -> Iterator[Line]:
+    yield [(f"{report['path']}: {report['description']}", "bold")]
+    for call in report["calls"]:
+        yield [(f"  {call['name']}", ""), (f"  {' '.join(call['inputs'])} -> {' '.join(call['outputs'])}", "dim")]
 
 
 def _description(contents: Contents) -> str:
