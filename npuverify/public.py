@@ -13,6 +13,7 @@ from npuverify.core.expected import Expected
 from npuverify.core.random import Stream
 from npuverify.core.tensor import Spec
 from npuverify.emulator.memory import Core
+from npuverify.models.watch import watch
 from npuverify.operators.distributions import Constant, Normal, Permutation, Ramp, Uniform
 from npuverify.operators.function.wrappers import gradients, reference
 from npuverify.operators.interface import Operator, Tensor, Written
@@ -92,5 +93,6 @@ __all__ = [
     "rounded",
     "rounding",
     "tiles",
+    "watch",
     "worst_case_sum",
 ]

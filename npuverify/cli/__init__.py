@@ -24,6 +24,7 @@ COMMANDS = (
     "cover",
     "audit",
     "shrink",
+    "replay",
     "diff",
     "inspect",
     "init",

@@ -45,7 +45,7 @@ def of_dumps(verdicts: Sequence[CaseVerdict]) -> SuiteVerdict:
 
 
 def write_report(suite: SuiteVerdict, kind: str, path: Path) -> None:
-    _write(path, kind, import_module(f"npuverify.report.{RENDERERS[kind]}").render(suite))
+    write_rendered(path, kind, import_module(f"npuverify.report.{RENDERERS[kind]}").render(suite))
 
 
 def write_json(path: Path | None, report: Mapping[str, Any]) -> None:
@@ -53,7 +53,7 @@ def write_json(path: Path | None, report: Mapping[str, Any]) -> None:
     from npuverify.report import as_json
 
     if path:
-        _write(path, "json", as_json.dumps(report))
+        write_rendered(path, "json", as_json.dumps(report))
 
 
 def write_error_reports(reports: Mapping[str, Path], reason: str) -> None:
@@ -64,7 +64,7 @@ def write_error_reports(reports: Mapping[str, Path], reason: str) -> None:
             write_report(suite, kind, path)
 
 
-def _write(path: Path, kind: str, report: str) -> None:
+def write_rendered(path: Path, kind: str, report: str) -> None:
     if not is_replaceable(path, kind):
         raise InputError(f"{path}: was written during the run and is not a report, so it is left alone")
     write_text(path, report)
