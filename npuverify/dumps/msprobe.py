@@ -267,7 +267,7 @@ class _JsonStream:
 
     def value(self) -> tuple[Any, Span]:
         self._peek()
-        self._fill(READ_CHARACTERS)
+        self._fill(READ_CHARACTERS)  # A number that the window cut short would parse too.
         while True:
             try:
                 value, length = json.JSONDecoder().raw_decode(self.text)
@@ -275,7 +275,8 @@ class _JsonStream:
                 if not self._fill(2 * len(self.text)):
                     raise
             else:
-                self._skip(length)
+                text = self._skip(length)
+                value = value if text.isascii() else json.loads(text.encode("latin-1"))
                 return value, Span(self.position - length, self.position)
 
     def _peek(self) -> str:

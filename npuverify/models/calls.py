@@ -18,6 +18,10 @@ from npuverify.core.pytorch import import_torch
 from npuverify.operators.function.calling import member_names
 from npuverify.report.calls import CallVerdict
 from npuverify.report.verdict import CaseVerdict
+from npuverify.report.wording.judgement import verdict_of
+from npuverify.run.judge.arrays import dump_of
+from npuverify.run.judge.case import judge_case
+from npuverify.run.judge.options import JudgeOptions
 
 
 def judged(call: CallVerdict, golden: Bundle, results: Mapping[str, Any]) -> CallVerdict:
@@ -26,7 +30,13 @@ def judged(call: CallVerdict, golden: Bundle, results: Mapping[str, Any]) -> Cal
         shape = golden.outputs[name].spec.shape
         if tuple(result.shape) != shape:
             return failed(call, f"{name} has shape {list(result.shape)}, and the reference gives {list(shape)}")
-    found = compare(replace(golden, outputs={name: golden.outputs[name] for name in results}, given={}), results)
+    golden = replace(golden, outputs={name: golden.outputs[name] for name in results}, given={})
+    found = verdict_of(judge_case(golden, [dump_of(golden, results)], JudgeOptions(explain=False)))
+    if not found.passed:
+        try:
+            found = compare(golden, results)
+        except Exception as error:  # The call is wrong all the same.
+            found = replace(found, notes=(*found.notes, f"There is no diagnosis: {why_not_judged(error)}"))
     warnings = (f"{tensor.name}: {warning}" for tensor in found.tensors for warning in tensor.warnings)
     return replace(
         call,
@@ -43,12 +53,13 @@ def failed(call: CallVerdict, reason: str) -> CallVerdict:
 
 
 def with_note(call: CallVerdict, note: str) -> CallVerdict:
-    return replace(call, detail=call.detail and replace(call.detail, notes=(*call.detail.notes, note)))
+    assert call.detail is not None
+    return replace(call, detail=replace(call.detail, notes=(*call.detail.notes, note)))
 
 
 def why_not_judged(error: Exception) -> str:
     if isinstance(error, EXPECTED):
-        return describe(error)
+        return re.sub(r"^case \S+: ", "", describe(error))  # The user has never seen that case.
     return f"This is a fault in npuverify itself.\n{''.join(traceback.format_exception(error)).rstrip()}"
 
 

@@ -1,10 +1,11 @@
 """References for the fused calls of torch_npu that language models use most, from the formulas in its manual.
 
-Each takes the arguments of its call under the same names. The manual does not say where a kernel rounds. So each rounds
-where the usual unfused code does, which a more exact kernel passes too.
+The manual does not say where a kernel rounds. So each rounds where the usual unfused code does, and a more exact kernel
+passes too.
 """
 
 from collections.abc import Callable, Sequence
+from functools import wraps
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -18,10 +19,10 @@ ALL_TOKENS = 2**31 - 1
 LEFT_UP_CAUSAL, RIGHT_DOWN_CAUSAL, BAND = 2, 3, 4  # values of `sparse_mode`
 
 
-def npu_rms_norm(self: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, Tensor]:
-    wide = self.float()
+def npu_rms_norm(x: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, Tensor]:
+    wide = x.float()
     scale = torch.rsqrt((wide * wide).mean(tuple(range(-gamma.dim(), 0)), keepdim=True) + epsilon)
-    return ((wide * scale).to(self.dtype) * gamma).to(self.dtype), scale
+    return ((wide * scale).to(x.dtype) * gamma).to(x.dtype), scale
 
 
 def npu_add_rms_norm(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, Tensor, Tensor]:
@@ -29,24 +30,24 @@ def npu_add_rms_norm(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float = 1e-
     return *npu_rms_norm(total, gamma, epsilon), total
 
 
-def npu_swiglu(self: Tensor, dim: int = -1) -> Tensor:
-    gate, up = self.chunk(2, dim)
+def npu_swiglu(x: Tensor, dim: int = -1) -> Tensor:
+    gate, up = x.chunk(2, dim)
     return functional.silu(gate) * up
 
 
-def npu_fast_gelu(self: Tensor) -> Tensor:
+def npu_fast_gelu(x: Tensor) -> Tensor:
     """This is the formula of Atlas A2 and A3."""
-    return (self.float() * torch.sigmoid(1.702 * self.float())).to(self.dtype)
+    return (x.float() * torch.sigmoid(1.702 * x.float())).to(x.dtype)
 
 
-def npu_rotary_mul(self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str = "half", rotate: Any = None) -> Tensor:
+def npu_rotary_mul(x: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str = "half", rotate: Any = None) -> Tensor:
     _refuse(rotate=rotate, rotary_mode=None if rotary_mode in ("half", "interleave") else rotary_mode)
     if rotary_mode == "half":
-        first, second = self.chunk(2, -1)
+        first, second = x.chunk(2, -1)
         turned = torch.cat([-second, first], -1)
     else:
-        turned = torch.stack([-self[..., 1::2], self[..., ::2]], -1).flatten(-2)
-    return (self * r1 + turned * r2).to(self.dtype)
+        turned = torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2)
+    return (x * r1 + turned * r2).to(x.dtype)
 
 
 def npu_apply_rotary_pos_emb(
@@ -281,7 +282,18 @@ def _refuse(**options: Any) -> None:
             raise InputError(f"the built-in reference does not cover {name}{shown}. Give your own with --reference")
 
 
-REFERENCES: dict[str, Callable[..., Any]] = {
-    name: value for name, value in globals().items() if name.startswith("npu_")
-}
+def _checked(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Arguments that do not fit together are a dump's or a diagnosis's, and no fault of npuverify."""
+
+    @wraps(function)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except (RuntimeError, TypeError, ValueError, IndexError, ZeroDivisionError) as error:
+            raise InputError(f"the built-in reference cannot take these arguments: {error}") from error
+
+    return checked
+
+
+REFERENCES = {name: _checked(function) for name, function in globals().items() if name.startswith("npu_")}
 SIDE_RESULTS = ("npu_fusion_attention", "npu_fused_infer_attention_score")

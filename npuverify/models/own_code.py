@@ -110,7 +110,9 @@ def judge_own_code(verdict: CallVerdict, call: ModuleCall, reference: Reference)
         verdict = judged(verdict, expect(function, **inputs), {names[path]: one.values for path, one in made.items()})
     finally:
         forget(function)
-    return replace(verdict, inputs={name: x.clone() for name, x in inputs.items()}) if verdict.detail else verdict
+    if verdict.verdict == "pass":
+        return verdict
+    return replace(verdict, inputs={name: values.clone() for name, values in inputs.items()})
 
 
 class _Run:
@@ -139,6 +141,14 @@ class _Run:
         raise NotImplementedError
 
     def run(self) -> None:
+        try:
+            self._run()
+        finally:  # These refer back to the run, and would keep its tensors until Python next collects garbage.
+            for twin in self._twins.values():
+                vars(twin).clear()
+            del self._twins, self._builder
+
+    def _run(self) -> None:
         call = self.call
         arguments = {name: self._builder.build(part) for name, part in call.before.arguments.items()}
         twin = self._twin(call.reference)
@@ -185,7 +195,7 @@ class _Run:
         identity = id(module._parameters[name])
         if identity not in self.parameters:
             with _disable_current_modes(), torch._C.DisableTorchFunction():
-                self.parameters[identity] = saved(self.reference.parameter(module, name), name)
+                self.parameters[identity] = saved(self.reference.parameter(module, name), name, is_copied=False)
         return self.tensor(self.parameters[identity])
 
     def _child(self, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:

@@ -255,4 +255,4 @@ def _gradients(record: Record, golden: Bundle) -> dict[str, Described]:
     forms = {name: (spec.shape, spec.dtype) for name, spec in golden.output_specs.items()}
     if not all(forms.get(name) == (tensor.shape, tensor.dtype) for name, tensor in found.items()):
         raise InputError("the record holds the last step of the gradient, and on a CPU that is another step")
-    return found
+    return {name: tensor for name, tensor in found.items() if prod(tensor.shape)}

@@ -94,14 +94,15 @@ class Camera:
         return node
 
 
-def saved(tensor: Tensor, name: str) -> Saved:
+def saved(tensor: Tensor, name: str, *, is_copied: bool = True) -> Saved:
+    """A tensor that stays as it is while the result is in use need not be copied."""
     if tensor.layout != torch.strided or tensor.is_meta or tensor.is_quantized or tensor.is_nested:
         raise InputError(f"{name} is no dense tensor with values")
     values = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
     flat = values.as_strided((values.numel(),), (1,)).view(torch.uint8)
     digest = values.dtype, tuple(values.shape), xxhash.xxh3_128_intdigest(flat.numpy().data)
     reach = 1 + sum((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride()))
-    shared = _values_in_use.get(digest)
+    shared = _values_in_use.get(digest) if is_copied else values
     if shared is None:
         shared = _values_in_use[digest] = values.clone()
     return Saved(

@@ -40,7 +40,7 @@ class CallVerdict:
         return text.case_text(self.as_case())
 
     def as_case(self) -> CaseVerdict:
-        if self.detail:
+        if self.detail is not None:
             return replace(self.detail, name=self.label, operator=self.function)
         outcome: Outcome = "error" if self.verdict == "skipped" else self.verdict
         return CaseVerdict(self.label, outcome, self.function, summary=(self.reason,) if self.reason else ())
@@ -98,7 +98,7 @@ class ModelVerdict:
 
     def report(self, kind: str = "html") -> str:
         """The text of a report: html, json, junit or markdown."""
-        failures = tuple(call.as_case() for call in self.calls if call.verdict == "fail" and call.detail)
+        failures = tuple(call.as_case() for call in self.calls if call.detail is not None)
         if kind == "html":
             return self._html(SuiteVerdict(failures, tuple(self.notes)))
         if kind == "json":
@@ -127,7 +127,7 @@ class ModelVerdict:
     def _html(self, failures: SuiteVerdict) -> str:
         from npuverify.report.html import render_page
 
-        described = [call for call in self.calls if call.verdict == "fail" and call.detail]
+        described = [call for call in self.calls if call.detail is not None]
         first = self.calls.index(described[0]) if described else 0
         start = max(0, min(first - MAX_ROWS // 2, len(self.calls) - MAX_ROWS))
         shown = {*self.calls[start : start + MAX_ROWS], *described}
