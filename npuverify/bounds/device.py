@@ -30,23 +30,8 @@ LONGEST_RUN = 1 << 16  # No kernel adds more terms than this one after another. 
 WIDE_ARITHMETIC = FLOAT64._replace(fraction_bits=51)  # The golden of a float64 kernel is no more exact than it is.
 
 # These give one of their operands or its sign changed, so it is the same whether they or their operands are rounded.
-SELECTING = frozenset(
-    [
-        "neg",
-        "positive",
-        "abs",
-        "relu",
-        "clamp",
-        "clamp_min",
-        "clamp_max",
-        "hardtanh",
-        "maximum",
-        "minimum",
-        "fmax",
-        "fmin",
-        "where",
-    ]
-)
+CLAMPS = ("relu", "clamp", "clamp_min", "clamp_max", "hardtanh")
+SELECTING = frozenset({"neg", "positive", "abs", "maximum", "minimum", "fmax", "fmin", "where", *CLAMPS})
 STAIRCASES = frozenset({"round", "floor", "ceil", "trunc", "sign", "sgn"})
 SUMMING_KINDS = ("sum", "scan", "product", "scatter_sum", "window_mean", "resample", "running_product", "opaque")
 

@@ -90,14 +90,7 @@ def extreme(operation: Operation) -> Errors:
     """The result rises with every element, so the two ends of their reach bound it."""
     if operation.is_exact:
         return Errors()
-    lowest, highest = (
-        real(
-            operation.run_on_data(
-                lambda x, variance, side=side: x if variance is None else ends_of_reach(x, variance)[side]
-            )
-        )
-        for side in (0, 1)
-    )
+    lowest, highest = operation.run_at_ends()
     return Errors(carried=of_jump(np.fmax(highest - operation.result, operation.result - lowest)))
 
 
@@ -167,8 +160,8 @@ def _logistic(operation: Operation) -> Errors:
     """1 / (1 + exp(-x)) is zero as soon as the exponential overflows."""
     result = operation.result
     own = _instruction(operation, device.FUNCTION_ROUNDINGS + device.DIVISION_ROUNDINGS, "reciprocal")
-    own, carried = _along_exponential(operation, square(result - result * result), own)
-    return Errors(own, total(carried, _may_vanish(result, 1 / operation.model.compute.largest)))
+    errors = _along_exponential(operation, square(result - result * result), own)
+    return Errors(errors.own, total(errors.carried, _may_vanish(result, 1 / operation.model.compute.largest)))
 
 
 def _along_exponential(operation: Operation, slope_squared: np.ndarray, own: np.ndarray) -> Errors:
@@ -190,7 +183,7 @@ def _power(operation: Operation) -> Errors:
     result = operation.result
     logarithm = np.nan_to_num(np.log(np.abs(result)), posinf=0, neginf=0)
     own = _instruction(
-        operation, device.FUNCTION_ROUNDINGS, {0.5: "rsqrt", -0.5: "rsqrt", -1: "reciprocal"}.get(number)
+        operation, device.FUNCTION_ROUNDINGS, {0.5: "rsqrt", -0.5: "rsqrt", -1: "reciprocal"}.get(number or 0)
     )
     own += rounding(result * logarithm, operation.model.base, 2 * device.EXPONENT_ROUNDINGS)
     return Errors(own + _reduced_range(operation), _response(operation))
@@ -259,13 +252,7 @@ def _whole(operation: Operation) -> Errors:
     """Integers and truth values are exact, unless their operands are in doubt. Those may also all be off at once."""
     if operation.is_exact:
         return Errors()
-    together = [
-        np.abs(
-            real(operation.run_on_data(lambda x, v, side=side: x if v is None else ends_of_reach(x, v)[side]))
-            - operation.result
-        )
-        for side in (0, 1)
-    ]
+    together = [np.abs(end - operation.result) for end in operation.run_at_ends()]
     return Errors(carried=np.fmax(or_zeros(operation.result, _response(operation)), of_jump(np.fmax(*together))))
 
 

@@ -96,7 +96,8 @@ class Probe:
                 changed = values.copy()
                 changed.flat[position] = changed.flat[position] * 0.75 + 0.125
                 results = self.at([*self.operands[:place], changed, *self.operands[place + 1 :]]) or ()
-                shares += [np.mean(_distance(one, exact) > 0) for one, exact in zip(results, self.exact) if exact.size]
+                changes = [_distance(one, exact) > 0 for one, exact in zip(results, self.exact) if exact.size]
+                shares += [float(change.mean()) for change in changes]
             counts[place] = max(shares) * values.size
         most = max([1.0, *counts.values()])
         summed = [self.operands[place] for place, count in counts.items() if 2 * count > most]

@@ -48,7 +48,7 @@ class Tally:
 
     def add(self, start: int, shares: np.ndarray, expected: np.ndarray) -> "Tally":
         self.squares += float(np.dot(shares, shares))
-        self.nonzero += np.count_nonzero(shares)
+        self.nonzero += int(np.count_nonzero(shares))
         self.peak = max(self.peak, float(np.abs(shares).max()))
         for number, values in enumerate((np.where(expected < 0, -shares, shares), shares)):
             self.sums["tensor"][number] += values.sum()

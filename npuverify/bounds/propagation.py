@@ -201,9 +201,8 @@ class _Replay:
         propagated = state.variance
         if propagated is None or step not in self.checkpoints:
             return propagated
-        sampled = (
-            sum(np.nan_to_num(square(np.asarray(one - state.value)), posinf=0) for one in state.noisy) / self.trials
-        )
+        squares = (np.nan_to_num(square(np.asarray(one - state.value)), posinf=0) for one in state.noisy)
+        sampled = np.asarray(sum(squares) / self.trials)
         ratios = np.nan_to_num(sampled / propagated, posinf=0)
         mean = ratios.sum() / np.count_nonzero(propagated)
         # One element is enough if it is so far out that chance cannot explain it.

@@ -1,7 +1,7 @@
 """The rules for sums in any order. Adding one term at a time is the worst order, so the rules describe that."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -86,17 +86,15 @@ def product(operation: Operation) -> Errors:
     step, operands = operation.step, operation.operands
     if not operation.result.size or not step.terms or is_whole_arithmetic(operation):
         return Errors()
-    run = np.matmul if step.name == "_int_mm" else operation.run
+    run: Callable[..., np.ndarray] = np.matmul if step.name == "_int_mm" else operation.run
     squares = [square(operand) for operand in operands]
 
     def with_weights(place: int, values: np.ndarray, power: int) -> np.ndarray:
         weights = squares if power == 2 else [np.abs(real(operand)) for operand in operands]
         return run(*weights[:place], values, *weights[place + 1 :])
 
-    carried = total(*(
-        _carried(operation, variance, lambda x, power, place=place: with_weights(place, x, power))
-        for place, variance in enumerate(operation.variances)
-    ))  # fmt: skip
+    variances = enumerate(operation.variances)
+    carried = total(*(_carried(operation, variance, partial(with_weights, place)) for place, variance in variances))
     if step.type.is_whole:
         return Errors(carried=carried)
     kind = operation.model.accumulator
@@ -111,7 +109,7 @@ def product(operation: Operation) -> Errors:
     if all(map(_is_patterned, samples)):  # Then every product rounds the same way.
         own += worst_case(step.terms, run(*map(np.abs, operands)), kind)
     elif step.name == "matmul":
-        own *= _excess(*samples, kind)
+        own *= _excess(samples[0], samples[1], kind)
     return Errors(own, carried)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -40,6 +41,14 @@ class Operation:
         """The same step on a function of each operand and its variance. Positions stay as they are."""
         pairs = enumerate(zip(self.operands, self.variances))
         return self.run(*(x if place in self.step.positions else change(x, v) for place, (x, v) in pairs))
+
+    def run_at_ends(self) -> list[np.ndarray]:
+        """The same step with every operand at the low end of its reach, and with every one at the high end."""
+
+        def end(side: int, values: np.ndarray, variance: Variance) -> np.ndarray:
+            return values if variance is None else ends_of_reach(values, variance)[side]
+
+        return [real(self.run_on_data(partial(end, side))) for side in (0, 1)]
 
     def run_with(self, place: int, operand: np.ndarray) -> np.ndarray:
         return self.run(*self.operands[:place], operand, *self.operands[place + 1 :])

@@ -37,7 +37,7 @@ def _matching(actual: list[np.ndarray], golden: list[np.ndarray]) -> np.ndarray:
     for row in np.flatnonzero((np.take_along_axis(actual[0], order, -1) != golden[0]).any(-1)):
         _, in_golden, in_dump = np.intersect1d(golden[0][row], actual[0][row], return_indices=True)
         order[row, in_golden] = in_dump
-        rests = [np.setdiff1d(np.arange(order.shape[1]), found) for found in (in_golden, in_dump)]
-        by_value = [rest[np.argsort(side[-1][row, rest])] for rest, side in zip(rests, (golden, actual))]
-        order[row, by_value[0]] = by_value[1]
+        rests = [np.setdiff1d(np.arange(len(order[row])), found) for found in (in_golden, in_dump)]
+        places, others = (rest[np.argsort(side[-1][row, rest])] for rest, side in zip(rests, (golden, actual)))
+        order[row, places] = others
     return order

@@ -86,7 +86,7 @@ class Recorded(np.ndarray):
     def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Any:
         return _call("astype", np.ndarray.astype, (self, dtype, *args), kwargs)
 
-    def mean(self, axis: Any = None, dtype: Any = None, out: Any = None, **kwargs: Any) -> Any:  # type: ignore[override]
+    def mean(self, axis: Any = None, dtype: Any = None, out: Any = None, **kwargs: Any) -> Any:
         """NumPy adds float16 in float32, and converts the result back out of sight."""
         if self.dtype != np.float16 or dtype is not None or out is not None:
             return super().mean(axis, dtype, out, **kwargs)

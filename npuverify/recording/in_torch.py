@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from math import prod
 from typing import Any
 
@@ -253,7 +253,7 @@ class _Operations(_Mode):
         if not is_copy and plain is None:
             return self._change_unseen(op, arguments, targets)
         with self:
-            names = [] if is_copy else [parameter.name for parameter in plain._schema.arguments]
+            names = [] if is_copy or plain is None else [parameter.name for parameter in plain._schema.arguments]
             sources = arguments["src"] if is_copy else _invoke(plain, {name: arguments.get(name) for name in names})
         with tape.paused():
             for target, source in zip(targets, tensors_in(sources), strict=True):
@@ -285,7 +285,7 @@ class _Operations(_Mode):
                     step = tape.constant(to_numpy(tensor).copy(), tensor, "table")
                 else:
                     place = next(place for place, other in enumerate(given) if other is tensor)
-                    run = _opaque_runner(op, arguments, lambda _, tensors, place=place: tensors[place])
+                    run = _opaque_runner(op, arguments, partial(_changed_operand, place))
                     step = tape.add("opaque", op.overloadpacket.__name__, operands, tensor, run=run)
                 (tape.write if number < len(targets) else tape.define)(tensor, step)
         return result
@@ -557,6 +557,10 @@ def _opaque_runner(op: Any, arguments: dict[str, Any], choose: Callable[[Any, li
             return _as_array(choose(_invoke(op, own.filled(tensors)), tensors))
 
     return run
+
+
+def _changed_operand(place: int, returned: Any, operands: list[Tensor]) -> Tensor:
+    return operands[place]
 
 
 def _agree(result: Tensor, twin: Tensor) -> bool:

@@ -5,7 +5,7 @@ float64, whatever `dtype` it had in the reference's own run.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import count
 from math import prod
@@ -110,8 +110,7 @@ class Step:
         return [operand for place, operand in enumerate(self.operands) if place not in self.positions]
 
     def with_operands(self, operands: Iterable["Step"], **changes: Any) -> "Step":
-        fields = {name: getattr(self, name) for name in self.__slots__ if name != "number"}
-        return Step(**fields | {"operands": tuple(operands)} | changes)
+        return replace(self, operands=tuple(operands), number=next(_numbers), **changes)
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.name} {self.dtype} {list(self.shape)}>"

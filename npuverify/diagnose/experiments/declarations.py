@@ -47,4 +47,4 @@ def within_precision(evidence: Evidence) -> Hypothesis | None:
 
 
 def _joined(declared: Precision, more: Precision) -> Precision:
-    return replace(declared, **more.declared() | {"approximate": declared.approximate + more.approximate})
+    return replace(replace(declared, **more.declared()), approximate=declared.approximate + more.approximate)

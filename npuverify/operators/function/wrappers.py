@@ -45,6 +45,7 @@ class Gradients(_Wrapper):
 
     def __call__(self, *args: Any, upstream: Any, **kwargs: Any) -> Any:
         torch = import_torch("nv.gradients")
+        assert self.__signature__ is not None
         bound = self.__signature__.bind(*args, upstream=upstream, **kwargs)
         del bound.arguments[UPSTREAM]
         for name in self.of:

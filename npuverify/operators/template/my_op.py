@@ -32,7 +32,7 @@ class MyOp(nv.Operator):
         return {"y": nv.Tensor(row=self.rows, col=self.cols)}
 
     def reference(self, x: np.ndarray, scale: np.ndarray, bias: np.ndarray) -> np.ndarray:
-        # Floats arrive as float64. A bare array gets an estimated bound; nv.Expected(value, bound) declares one.
+        # For a bare array npuverify works out the bound. nv.Expected(value, bound) declares one.
         return x * scale + bias
 
     # Step 2: what the host tiler decides. This adds plan, tiling.bin, hazards, blame and cover.

@@ -72,7 +72,7 @@ def write_results(bundle: "Bundle", results: Results, folder: Path) -> None:
 
     outputs = dump_of(bundle, results.outputs).outputs
     for name, dumped in outputs.items():
-        spec = replace(bundle.outputs[name].spec, dtype=dumped.dtype, capacity=None)
+        spec = replace(bundle.outputs[name].spec, dtype=dumped.type.name, capacity=None)
         write_tensor(folder / f"{name}.bin", dumped.data.load(), spec)
     note_dtypes(bundle, outputs, folder)
     for name, values in results.changed_inputs.items():
