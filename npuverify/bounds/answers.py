@@ -9,22 +9,25 @@ import numpy as np
 from npuverify.bounds.declared import rounding
 from npuverify.bounds.device import REARRANGED_MARGIN, Model, model_for, passes_values_on, with_roundings
 from npuverify.bounds.estimate import Probe, errors_as_written, estimated_errors
+from npuverify.bounds.own_run import OwnRun, is_the_reference
 from npuverify.bounds.pattern import LEAST_ELEMENTS
 from npuverify.bounds.propagation import Propagated, is_estimated, propagate
-from npuverify.bounds.replicas import Judged, pattern_limits
+from npuverify.bounds.replicas import Judged, pattern_limits, widest
 from npuverify.bounds.store import stored_as
+from npuverify.bounds.variance import real
 from npuverify.core.arrays import widened
 from npuverify.core.dtypes import dtype_of, round_to
 from npuverify.core.expected import Expected
 from npuverify.core.precision import Precision
 from npuverify.core.target import Answer, PatternLimits
+from npuverify.core.threads import thread_map
+from npuverify.recording.blocks import Block, blocks_of
 from npuverify.recording.record import Inputs, Recording, in_float64, own_results
 from npuverify.recording.steps import MOVING_KINDS, CannotRecord, Graph, Step, reachable
 from npuverify.tiling.platforms import Platform
 
 LEAST_EMULATED_STEP = 2.0**-10  # The response to less noise would drown in the rounding of the results.
-LOST_DIGITS = 0.1  # A run whose errors are this share of its values, as an RMS, says little of the formula.
-LEAST_ELEMENTS_TO_BLAME = 32  # A few elements may be far off because their terms cancel.
+SAMPLED_BLOCKS = 3  # So many show what errors a correct kernel's elements may share.
 
 
 def answers_of(
@@ -84,8 +87,9 @@ class _Replays:
         self.plain = Graph([recording.results[name] for name in dtypes])
         self.graph = with_roundings(self.plain, model, list(dtypes.values()))
         self.strict_graph = with_roundings(self.plain, strict, list(dtypes.values()))
-        self.found = self._propagated(self.graph, model)
-        self.expected = {name: self._expected(name, found) for name, found in self.found.items()}
+        self.blocks = blocks_of(self.plain, recording.inputs)
+        self.doubted: set[str] = set()  # the outputs that come after a tie which a kernel may break the other way
+        self.expected = self._expected_under(model)
 
     def answers(self) -> dict[str, Answer]:
         answers = {}
@@ -102,18 +106,37 @@ class _Replays:
                 strict=partial(self._strict_expected, name) if is_wider else None,
                 pattern=partial(self._pattern, name) if name in self._patterned else None,
             )
-            own = self.recording.own[name]
-            answers[name] = _with_own_run(answer, own, self.dtypes[name], self.model, self.found[name].has_doubt)
-            is_suspect = answers[name].fault or (own.shape == step.shape and not _is_within(own, answer.expected))
-            if is_suspect and not _is_the_reference(self.recording, name, self.found[name].value):
+            own = OwnRun.of(self.recording.own[name], answer.expected, self.dtypes[name])
+            answers[name] = own.allowed_in(answer, self.model, has_doubt=name in self.doubted)
+            is_suspect = answers[name].fault or not own.is_within
+            if is_suspect and not is_the_reference(self.recording, name, answer.expected.value):
                 raise CannotRecord("it changes its arrays in a way that cannot be seen")
         return answers
 
-    def _propagated(self, graph: Graph, model: Model) -> dict[str, Propagated]:
-        return dict(zip(self.dtypes, propagate(graph, self.recording.inputs, model)))
+    def _expected_under(self, model: Model) -> dict[str, Expected]:
+        if len(self.blocks) == 1:
+            return self._expected_in(self.blocks[0], model)
+        joined = {name: _Joined(step.shape) for name, step in zip(self.dtypes, self.plain.outputs)}
 
-    def _expected(self, name: str, found: Propagated) -> Expected:
-        dtype = self.dtypes[name]
+        def add(block: Block) -> None:
+            for (name, expected), stretch in zip(self._expected_in(block, model).items(), block.stretches):
+                joined[name].add(stretch, expected, self.dtypes[name])
+
+        thread_map(add, self.blocks, "computing the reference")
+        return {name: parts.expected() for name, parts in joined.items()}
+
+    def _rounded(self, block: Block, model: Model) -> Graph:
+        if block.graph is self.plain:
+            return self.graph if model is self.model else self.strict_graph
+        return with_roundings(block.graph, model, list(self.dtypes.values()))
+
+    def _expected_in(self, block: Block, model: Model) -> dict[str, Expected]:
+        found = dict(zip(self.dtypes, propagate(self._rounded(block, model), self.recording.inputs, model)))
+        self.doubted.update(name for name in found if found[name].has_doubt)
+        steps = dict(zip(self.dtypes, block.graph.outputs))
+        return {name: self._stored(steps[name], found[name], dtype) for name, dtype in self.dtypes.items()}
+
+    def _stored(self, output: Step, found: Propagated, dtype: str) -> Expected:
         if dtype_of(dtype).is_whole:
             if found.rivals:
                 return Expected(found.value, alternatives=found.rivals)
@@ -124,54 +147,83 @@ class _Replays:
         # A kernel may reach a computed zero by a formula that cancels, so it gets the error of a usual element.
         is_zero = False if error.all() else (error == 0) & (found.value == 0)
         if np.any(is_zero):
-            is_zero &= _is_computed(self.recording.results[name], self.recording.inputs)
+            is_zero &= _is_computed(output, self.recording.inputs)
             error = np.where(is_zero, np.median(error[error > 0]), error)
         return stored_as(dtype, found.value, _rearranged(error) if self.model.is_rearranged else error)
 
     @cached_property
-    def _strict_found(self) -> dict[str, Propagated]:
-        return self._propagated(self.strict_graph, self.strict)
+    def _strict(self) -> dict[str, Expected]:
+        with np.errstate(all="ignore"):
+            return self._expected_under(self.strict)
 
     def _strict_expected(self, name: str) -> Expected:
-        with np.errstate(all="ignore"):
-            return self._expected(name, self._strict_found[name])
+        return self._strict[name]
 
     @cached_property
-    def _patterned(self) -> dict[str, Step]:
+    def _patterned(self) -> set[str]:
         """The outputs whose bounds allow for narrow roundings, and that are large enough to be judged as a whole."""
-        outputs = {}
+        names = set()
         for name, output in zip(self.dtypes, self.graph.outputs):
             is_large = self.expected[name].bound is not None and output.size >= LEAST_ELEMENTS
             is_narrow = any(
                 step.kind == "round" or self.model.adds_in_own_dtype(step) for step in Graph([output]).steps
             )
             if is_large and is_narrow and not output.type.is_complex and not self.model.is_rearranged:
-                outputs[name] = output
-        return outputs
+                names.add(name)
+        return names
 
     @cached_property
-    def _patterns(self) -> dict[str, PatternLimits]:
-        unrounded = replace(self.model, as_written=False)
-        is_strict = _has_same_errors(self.plain, unrounded, self.strict_graph, self.strict)
-        one_sided = self._strict_found if is_strict else self._propagated(self.plain, unrounded)
-        outputs = []
-        for name, step in self._patterned.items():
-            expected, own = self.expected[name], self.recording.own[name]
-            assert expected.bound is not None
-            judged = Judged(
-                step=step,
-                dtype=self.dtypes[name],
-                golden=np.asarray(expected.value, np.float64).reshape(-1),
-                bound=expected.bound.reshape(-1),
-                one_sided=one_sided[name].error,
-                own=own if own.shape == step.shape and _is_within(own, expected) else None,
-            )
-            outputs.append(judged)
-        return dict(zip(self._patterned, pattern_limits(outputs, self.recording.inputs, self.model)))
+    def _patterns(self) -> list[dict[str, PatternLimits]]:
+        """Of a few blocks, from the first to the last."""
+        sample = sorted(set(np.linspace(0, len(self.blocks) - 1, SAMPLED_BLOCKS).astype(int)))
+        return thread_map(lambda number: self._patterns_in(self.blocks[number]), sample)
+
+    def _patterns_in(self, block: Block) -> dict[str, PatternLimits]:
+        inputs = self.recording.inputs
+        one_sided = propagate(block.graph, inputs, replace(self.model, as_written=False))
+        steps = self._rounded(block, self.model).outputs
+        outputs = {}
+        for (name, dtype), step, stretch, found in zip(self.dtypes.items(), steps, block.stretches, one_sided):
+            bound, own = self.expected[name].bound, self.recording.own[name]
+            if name in self._patterned and bound is not None and step.size >= LEAST_ELEMENTS:
+                expected = Expected(real(found.value).reshape(-1), real(bound.reshape(-1)[stretch]))
+                own = own.reshape(-1)[stretch]
+                outputs[name] = Judged(
+                    step=step,
+                    dtype=dtype,
+                    golden=expected.value,
+                    bound=real(expected.bound),
+                    one_sided=found.error,
+                    own=own if OwnRun.of(own, expected, dtype).is_within else None,
+                )
+        return dict(zip(outputs, pattern_limits(list(outputs.values()), inputs, self.model)))
 
     def _pattern(self, name: str) -> PatternLimits:
-        with np.errstate(all="ignore"):
-            return self._patterns[name]
+        return widest([limits[name] for limits in self._patterns if name in limits])
+
+
+class _Joined:
+    """The answers of an output's blocks. They are narrowed as they arrive, which halves their memory."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.shape = shape
+        self.parts: dict[str, np.ndarray] = {}
+        self.rivals: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # by the start of their block
+
+    def add(self, stretch: slice, expected: Expected, dtype: str) -> None:
+        if expected.alternatives is not None:
+            self.rivals[stretch.start] = (stretch.start + expected.alternatives[0], expected.alternatives[1])
+        # A result that its dtype cannot hold is refused later, so an integer keeps its type.
+        stored = expected if dtype_of(dtype).is_whole else expected.stored(dtype)
+        for name, part in {"value": stored.value, "bound": stored.bound}.items():
+            if part is not None:
+                whole = self.parts.setdefault(name, np.zeros(self.shape, part.dtype))
+                whole.reshape(-1)[stretch] = part.reshape(-1)
+
+    def expected(self) -> Expected:
+        rivals = [self.rivals[start] for start in sorted(self.rivals)]
+        positions, values = (np.concatenate([pair[side] for pair in rivals] or [[]]) for side in (0, 1))
+        return Expected(self.parts["value"], self.parts.get("bound"), (positions, values) if rivals else None)
 
 
 def _estimated(recording: Recording, dtypes: Mapping[str, str], model: Model, strict: Model) -> dict[str, Answer]:
@@ -208,7 +260,7 @@ def _estimated(recording: Recording, dtypes: Mapping[str, str], model: Model, st
             fallback_reason=recording.refusal,
             strict=partial(stored_as, dtype, value, strict_error) if is_wider else None,
         )
-        answers[name] = _with_own_run(answer, result, dtype, model, False)
+        answers[name] = OwnRun.of(result, answer.expected, dtype).allowed_in(answer, model, has_doubt=False)
     return answers
 
 
@@ -235,57 +287,6 @@ def _is_computed(output: Step, inputs: Inputs) -> np.ndarray:
             mark = np.array(float(bool(step.operands) and not passes_values_on(step)))
             marks[step] = Step(kind="constant", name="number", shape=step.shape, dtype="float64", value=mark)
     return Graph([marks[output]]).replay(inputs)[0] == 1
-
-
-def _with_own_run(answer: Answer, own: np.ndarray, dtype: str, model: Model, has_doubt: bool) -> Answer:
-    """The reference's own result is right too, except where it has overflowed.
-
-    If it has lost its digits, a bound that allows all its roundings would allow anything. The kernel is then held to
-    float32.
-    """
-    value = answer.expected.value
-    if own.shape != value.shape or dtype_of(own.dtype).is_complex != dtype_of(dtype).is_complex:
-        return answer
-    own, golden = round_to(own, dtype), round_to(value, dtype)
-    if own.tobytes() == golden.tobytes():
-        return answer
-    wide_own, wide_golden = widened(own) * 1.0, widened(golden) * 1.0
-    is_finite = np.isfinite(wide_own) & np.isfinite(wide_golden)
-    error, size = (np.linalg.norm(values[is_finite]) for values in (wide_own - wide_golden, wide_golden))
-    may_blame = own.size >= LEAST_ELEMENTS_TO_BLAME and not dtype_of(dtype).is_whole and not has_doubt
-    if (np.isfinite(wide_golden) & ~is_finite).any():
-        answer = replace(answer, fault="overflows")
-    elif may_blame and error > LOST_DIGITS * size and (answer.strict or not _is_within(own, answer.expected)):
-        answer = replace(answer, fault="loses its digits")
-        if answer.strict and model.compute == model.base:
-            answer = replace(answer, expected=answer.strict(), strict=None, pattern=None)
-    if (
-        not model.as_written
-        or not error
-        or (answer.strict is None and answer.pattern is None and _is_within(own, answer.expected))
-    ):
-        return answer
-    return replace(answer, own=np.where(is_finite, own, golden))
-
-
-def _is_within(result: np.ndarray, expected: Expected) -> bool:
-    errors = np.abs(widened(result) * 1.0 - expected.value * 1.0)
-    return not (errors > (0 if expected.bound is None else expected.bound)).any()
-
-
-def _is_the_reference(recording: Recording, name: str, golden: np.ndarray) -> bool:
-    """Whether a plain call in float64 is not much nearer to the own run than to the golden."""
-    try:
-        called = widened(in_float64(recording.function, recording.inputs, recording.arrays)[name])
-    except Exception:  # A reference need not take float64, and then nothing speaks against the recording.
-        return True
-    if called.shape != golden.shape:
-        return True
-    from_golden, from_own = (
-        np.linalg.norm(np.nan_to_num(called - other, nan=0, posinf=1e30, neginf=1e30))
-        for other in (golden, widened(recording.own[name]))
-    )
-    return bool(from_golden <= 10 * from_own)
 
 
 def _has_same_errors(graph: Graph, model: Model, other_graph: Graph, other: Model) -> bool:

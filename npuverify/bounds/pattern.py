@@ -99,7 +99,7 @@ class Tally:
             if (means <= allowed[:, None]).all():
                 continue
             limits = work_out_limits()
-            of_replicas = np.maximum(limits.means[group], FEW_ELEMENTS / length)
+            of_replicas = np.maximum(limits.means.get(group, [inf] * len(SHAPES)), FEW_ELEMENTS / length)
             if group == "tensor":  # A quiet kernel has no noise in which to hide an error that all its rows share.
                 scatter = self.own_scatter(is_quiet=self.noise < limits.quiet) * limits.scatter
                 # A shared error shows only in the elements whose store does not hide it.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from math import inf
 
 import numpy as np
 
@@ -56,6 +57,20 @@ def pattern_limits(outputs: Sequence[Judged], inputs: Mapping[str, np.ndarray], 
         for found, output, result in zip(tallies, outputs, results):
             found.append(output.tally(result))
     return [_limits(output, found, _shared_error(output, inputs, biases)) for output, found in zip(outputs, tallies)]
+
+
+def widest(of_blocks: Sequence[PatternLimits]) -> PatternLimits:
+    """The limits for a tensor, from those of some of its blocks. A mean over more elements strays no further."""
+    if not of_blocks:
+        return PatternLimits(means={}, shared=[inf] * len(SHAPES), shared_peak=inf, scatter=[1] * len(SHAPES), quiet=0)
+    groups = [group for group in of_blocks[0].means if all(group in limits.means for limits in of_blocks)]
+    return PatternLimits(
+        means={group: np.max([limits.means[group] for limits in of_blocks], 0).tolist() for group in groups},
+        shared=np.max([limits.shared for limits in of_blocks], 0).tolist(),
+        shared_peak=max(limits.shared_peak for limits in of_blocks),
+        scatter=np.max([limits.scatter for limits in of_blocks], 0).tolist(),
+        quiet=min(limits.quiet for limits in of_blocks),
+    )
 
 
 def _limits(output: Judged, tallies: list[Tally], of_few: list[Tally]) -> PatternLimits:

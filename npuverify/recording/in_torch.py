@@ -79,6 +79,7 @@ MAKING_FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 LEAST_SLOW_PRODUCTS = 1 << 24  # A CPU multiplies 16-bit matrices up to 50 times slower than float32 ones.
 ROUNDS_INSIDE = 1.1  # A fused call whose error is this many times that of one rounding has rounded on the way.
+SAMPLED_ELEMENTS = 1 << 14  # So many show whether a formula gives what torch gives.
 AGREEMENT = 0.1  # of the largest result. A formula that is further from torch's own result is not the same one.
 
 
@@ -338,6 +339,8 @@ class _Operations(_Mode):
         if kind in ("scan", "running_product", "pick", "extreme") and "pool" not in name and name[:4] != "cumm":
             fields["axes"] = tuple(reduced_axes(first, arguments.get("dim")))
             fields["is_unordered"] = arguments.get("sorted") is False
+        if name == "cat":
+            fields["axes"] = (arguments["dim"] % result.dim(),)
         if kind == "product":
             fields["terms"] = _convolution_terms(arguments) if name == "convolution" else first.shape[-1]
             if name != "convolution" and result.is_floating_point():
@@ -568,6 +571,7 @@ def _agree(result: Tensor, twin: Tensor) -> bool:
         return False
     if not result.is_floating_point() or not result.numel():
         return result.is_complex() or torch.equal(result, twin)
+    result, twin = _sample(result), _sample(twin)
     own, other = result.to(twin.dtype), twin.to(result.dtype).to(twin.dtype)
     largest = own.nan_to_num(0, 0, 0).abs().amax().item()
     return bool(torch.isclose(own, other, rtol=0, atol=AGREEMENT * max(largest, 1e-3), equal_nan=True).all())
@@ -576,8 +580,14 @@ def _agree(result: Tensor, twin: Tensor) -> bool:
 def _has_rounded_inside(result: Tensor, twin: Tensor) -> bool:
     if not result.is_floating_point() or result.itemsize != 2:
         return False
+    result, twin = _sample(result), _sample(twin)
     errors = [(values.float() - twin).nan_to_num_(0, 0, 0).norm() for values in (result, twin.to(result.dtype))]
     return bool(errors[0] > ROUNDS_INSIDE * errors[1])
+
+
+def _sample(tensor: Tensor) -> Tensor:
+    """An odd stride meets every lane of a vector."""
+    return tensor.reshape(-1)[:: tensor.numel() // SAMPLED_ELEMENTS | 1]
 
 
 def _check_fits(source: Tensor, target: Tensor, *, is_copy: bool) -> None:

@@ -14,6 +14,8 @@ from npuverify.core.arrays import have_same_values, in_stored_dtype, is_tensor, 
 from npuverify.core.dtypes import FLOAT32, dtype_of, round_to
 from npuverify.core.errors import InputError
 from npuverify.core.pytorch import import_torch, torch_is_usable
+from npuverify.core.source import CHUNK
+from npuverify.core.threads import slices
 from npuverify.recording.in_numpy import Recorded, recording_numpy
 from npuverify.recording.steps import CannotRecord, Graph, Step, reachable
 from npuverify.recording.tape import Array, Tape, active_tape, makes_golden
@@ -25,6 +27,8 @@ Function = Callable[[dict[str, Array]], Mapping[str, Any]]  # It may change the 
 WIDER_DTYPES = ("float32", "float64")  # for a reference that its library cannot run in the case's own
 ATTRIBUTE_STEP = 2 * FLOAT32.unit  # An attribute that is held as a float32 moves by less than this, relatively.
 MAX_SLACK = 0.01  # A constant that moves more with its attributes has jumped.
+SMALL_STEPS = 1000
+SMALL_ELEMENTS = 1 << 16
 MAX_SETTINGS = 4  # A reference that takes more floats out of its inputs may add them up in Python.
 REPEATABLE = 8  # roundings of the largest result. Threads may add in another order.
 
@@ -79,7 +83,7 @@ def record(function: Function, inputs: Inputs, arrays: Arrays, *, nudged: Functi
     constants must stay what they are.
     """
     first = record_once(function, inputs, arrays)
-    if not first.refusal and not first.exits and not any(True for _ in first.graph.constants()):
+    if not first.refusal and not first.exits and not _has_doubtful_constants(first.graph, nudged is not None):
         return first
     other_inputs = {name: _shrunk(values) for name, values in inputs.items()}
     if not first.refusal and _has_same_constants(first, _attempt(first, nudged or function, other_inputs)):
@@ -145,6 +149,12 @@ class _Wide(np.ndarray):
 
     def __array_wrap__(self, array: Any, *args: Any) -> Any:
         return array.view(_Wide) if array.shape else array[()]
+
+
+def _has_doubtful_constants(graph: Graph, has_attributes: bool) -> bool:
+    """A plain number may come from an attribute. Only a small case looks for one that is drawn at random."""
+    is_small = len(graph.steps) < SMALL_STEPS and all(step.size < SMALL_ELEMENTS for step in graph.steps)
+    return any(is_small or has_attributes or step.name == "table" for step in graph.constants())
 
 
 def _run(function: Function, inputs: Inputs, arrays: Arrays, ran_as: str | None) -> Recording:
@@ -244,9 +254,12 @@ def _shrunk(values: np.ndarray) -> np.ndarray:
     """Other values in the same range. Whole numbers may be masks or indices, and stay."""
     if dtype_of(values.dtype).is_whole:
         return values
-    wide = widened(values)
-    factors = np.resize(np.linspace(0.9, 0.97, 11), values.shape)
-    return round_to(np.where(wide == np.rint(wide), wide, wide * factors), values.dtype.name)
+    shrunk = np.empty_like(values, order="C")
+    for span in slices(values.size, CHUNK):
+        wide = widened(values.reshape(-1)[span])
+        factors = np.resize(np.linspace(0.9, 0.97, 11), wide.shape)
+        shrunk.reshape(-1)[span] = round_to(np.where(wide == np.rint(wide), wide, wide * factors), values.dtype.name)
+    return shrunk
 
 
 def _attempt(like: Recording, function: Function, inputs: Inputs) -> Recording | None:

@@ -87,10 +87,10 @@ class Step:
     run: Callable[..., np.ndarray] = unchanged  # It takes an array for each operand.
     line: Line | None = None
     positions: tuple[int, ...] = ()  # The operands that say where, and not what: indices, masks and coordinates.
-    axes: tuple[int, ...] = ()  # Those that a sum, a scan or a pick runs along.
+    axes: tuple[int, ...] = ()  # Those that a sum, a scan, a pick or a concatenation runs along.
     terms: int = 0  # How many a product or a window mean adds for one element.
     window: Window | None = None
-    value: Any = None  # The array of a constant.
+    value: Any = None  # The array of a constant, or the part of an input that a block takes.
     slack: float = 0  # How far a constant moves if the attributes behind it are held as float32.
     format: FloatFormat | None = None  # That to which a kernel may round.
     is_unordered: bool = False  # A pick or an extreme that promises no order along its axis.
@@ -164,9 +164,17 @@ class Graph:
 
 
 def leaf_value(step: Step, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
-    """The array of an input or a constant."""
-    values = widened(inputs[step.name] if step.kind == "input" else step.value)
+    """The array of an input or a constant, as a replay takes it."""
+    values = widened(stored_value(step, inputs))
     return values if values.shape == step.shape else np.broadcast_to(values, step.shape)
+
+
+def stored_value(step: Step, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
+    return inputs[step.name] if step.value is None else step.value
+
+
+def c_strides(shape: Sequence[int]) -> list[int]:
+    return [prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def checked(step: Step, result: Any) -> np.ndarray:

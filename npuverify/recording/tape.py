@@ -19,7 +19,7 @@ import numpy as np
 
 from npuverify.core.arrays import is_tensor, to_numpy, widened
 from npuverify.core.dtypes import DTYPES, canonical, dtype_of, float_format, round_to
-from npuverify.recording.steps import CannotRecord, Kind, Line, Step, Window, unchanged
+from npuverify.recording.steps import CannotRecord, Kind, Line, Step, Window, c_strides, unchanged
 
 Array = Any  # A NumPy array or a torch tensor.
 
@@ -113,12 +113,12 @@ class Tape:
     def total(self, name: str, operand: Step, axes: tuple[int, ...], like: Array) -> Step:
         """A sum or a mean."""
         reduce = np.sum if name == "sum" else np.mean
-        shape = tuple(like.shape)
+        keeps_axes = len(like.shape) == len(operand.shape)
         dtype = self.dtype_name(like)
         kind = dtype_of(dtype).numpy if dtype_of(dtype).is_whole else None
 
         def run(terms: np.ndarray) -> np.ndarray:
-            return np.reshape(reduce(terms, axes, kind), shape)
+            return np.asarray(reduce(terms, axes, kind, keepdims=keeps_axes))
 
         return self.add("sum", name, [self.cast(operand, dtype)], like, run=run, axes=axes)
 
@@ -165,7 +165,7 @@ class Tape:
             return
         whole = step
         if not _is_in_c_order(place.shape, place.strides):
-            strides = _c_strides(place.shape)
+            strides = c_strides(place.shape)
             window = Window(in_order, tuple(strides[axis] for axis in order), 0)
             whole = self.add("view", "view", [step], step, shape=in_order, window=window, run=window.of)
         self._keep(owner, start, nbytes, whole).reads[place] = step
@@ -350,10 +350,6 @@ def _window(memory: _Memory, place: Place) -> Window:
 
 def _covers(window: Window, size: int) -> bool:
     return window.offset == 0 and prod(window.shape) == size and _is_in_c_order(window.shape, window.strides)
-
-
-def _c_strides(shape: Sequence[int]) -> list[int]:
-    return [prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def _is_in_c_order(shape: Sequence[int], strides: Sequence[int]) -> bool:

@@ -1,0 +1,193 @@
+"""Cutting a graph into blocks that can be replayed one at a time, such as heads, batch entries or query rows.
+
+The cut starts at the first axes of the outputs, and is followed back to the inputs. A step that cannot be cut is taken
+whole in every block, so a graph is cut only as finely as that is worth it.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from npuverify.core.threads import slices
+from npuverify.recording.steps import MOVING_KINDS, Graph, Step, Window, c_strides, stored_value
+
+BLOCK_ELEMENTS = 1 << 17  # of the largest step. The temporaries of a rule then stay in a processor's cache.
+LEAST_BLOCKS = 4  # A smaller graph is as quick in one piece.
+ALONG_AXES = ("sum", "scan", "running_product", "extreme", "move")
+
+Axis = int | None  # the axis along which a step is cut, or None if it is needed whole
+Need = tuple[Step, Axis]
+
+
+class Block(NamedTuple):
+    """A graph for one stretch of each output's elements."""
+
+    graph: Graph
+    starts: Sequence[int]  # the flat position of each stretch
+
+    @property
+    def stretches(self) -> list[slice]:
+        return [slice(start, start + output.size) for start, output in zip(self.starts, self.graph.outputs)]
+
+
+def blocks_of(graph: Graph, inputs: Mapping[str, np.ndarray]) -> list[Block]:
+    """A graph that is small, or that has no independent axis, is its own only block."""
+    whole = Block(graph, [0] * len(graph.outputs))
+    if max(step.size for step in graph.steps) < LEAST_BLOCKS * BLOCK_ELEMENTS:
+        return [whole]
+    return list(_divided(whole, inputs))
+
+
+def _divided(block: Block, inputs: Mapping[str, np.ndarray]) -> Iterator[Block]:
+    """The next axis is cut only within one position of this one, so that a block stays one stretch."""
+    outputs = block.graph.outputs
+    axes = [next((axis for axis, extent in enumerate(output.shape) if extent > 1), None) for output in outputs]
+    extents = [0 if axis is None or not output.size else output.shape[axis] for output, axis in zip(outputs, axes)]
+    units = min(extents)
+    if not units or any(extent % units for extent in extents):
+        yield block
+        return
+    cut = _Cut.of(list(zip(outputs, axes)), units, inputs)
+    length = cut.units_in_a_block()
+    if length >= units:
+        yield block
+        return
+    for span in slices(units, length):
+        starts = [start + output.size // units * span.start for start, output in zip(block.starts, outputs)]
+        part = Block(cut.graph_of(span), starts)
+        yield from _divided(part, inputs) if length == 1 else [part]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Cut:
+    """Each axis that is cut has the same number of equal `units`."""
+
+    outputs: Sequence[Need]
+    units: int
+    needs: Mapping[Need, Sequence[Need]]  # what each step needs of its operands, in the order of the steps
+    known: Mapping[Need, np.ndarray]  # the steps that have no error, and so are worked out once for all blocks
+
+    @classmethod
+    def of(cls, outputs: Sequence[Need], units: int, inputs: Mapping[str, np.ndarray]) -> "_Cut":
+        needs: dict[Need, Sequence[Need]] = {}
+        known = {}
+        waiting = list(outputs)
+        while waiting:
+            need = step, axis = waiting.pop()
+            if need in needs:
+                continue
+            axes = [None] * len(step.operands) if axis is None else _operand_axes(step, axis, units)
+            if axis is not None and (axes is None or step.kind == "view") and _is_exact(step):
+                known[need], needs[need] = _exact_value(step, inputs), []
+            else:
+                needs[need] = [(step, None)] if axes is None else list(zip(step.operands, axes))
+            waiting += needs[need]
+        in_order = sorted(needs, key=lambda need: (need[0].number, need[1] is not None))
+        return cls(outputs=outputs, units=units, needs={need: needs[need] for need in in_order}, known=known)
+
+    def units_in_a_block(self) -> int:
+        """What every block must repeat may take as long as its own part, and no longer."""
+        sizes = [step.size for step, axis in self.needs if axis is not None]
+        repeated = sum(step.size for step, axis in self.needs if axis is None)
+        return max(1, self.units * BLOCK_ELEMENTS // max(sizes), -(-self.units * repeated // sum(sizes)))
+
+    def graph_of(self, span: slice) -> Graph:
+        steps: dict[Need, Step] = {}
+        for need, of_operands in self.needs.items():
+            step, axis = need
+            operands = [steps[operand] for operand in of_operands]
+            if axis is None:
+                steps[need] = step
+                continue
+            factor = step.shape[axis] // self.units
+            index = (slice(None),) * axis + (slice(span.start * factor, span.stop * factor),)
+            shape = (*step.shape[:axis], (span.stop - span.start) * factor, *step.shape[axis + 1 :])
+            if need in self.known:
+                steps[need] = Step(kind="input", name="", shape=shape, dtype=step.dtype, value=self.known[need][index])
+            elif step.kind == "constant" and not operands:
+                value = np.broadcast_to(step.value, step.shape)[index] if step.value.size > 1 else step.value
+                steps[need] = step.with_operands([], shape=shape, value=value.reshape(shape if value.size > 1 else ()))
+            elif operands[0] is step:
+                run = partial(_part_of, index=index)
+                steps[need] = Step(kind="view", name="part", operands=(step,), shape=shape, dtype=step.dtype, run=run)
+            elif step.window is not None:
+                window = _narrowed(step.window, axis, shape, self.units, span.stop - span.start)
+                steps[need] = step.with_operands(operands, shape=shape, window=window, run=window.of)
+            else:
+                steps[need] = step.with_operands(operands, shape=shape)
+        return Graph([steps[output] for output in self.outputs])
+
+
+def _operand_axes(step: Step, axis: int, units: int) -> list[Axis] | None:
+    """Where each operand is cut if the step is cut along this axis. None if the step cannot be."""
+    rank = len(step.shape)
+    shapes = [operand.shape for operand in step.operands]
+
+    def as_broadcast(shape: tuple[int, ...]) -> Axis:
+        own = axis - rank + len(shape)
+        return own if own >= 0 and shape[own] > 1 else None
+
+    if step.kind == "constant":
+        return None if step.name == "range" else []  # The error of a range follows from its largest element.
+    if step.kind in ("elementwise", "cast", "shift", "round"):
+        axes = [as_broadcast(shape) for shape in shapes]
+        return axes if any(one is not None for one in axes) else None
+    if step.kind == "view" and step.window is not None and step.operands[0].kind != "write":
+        return _base_axis(step.window, axis, shapes[0], units)
+    if step.kind in ALONG_AXES and step.axes and not step.positions and len(set(map(len, shapes))) == 1:
+        kept = [own for own in range(len(shapes[0])) if own not in step.axes or len(shapes[0]) == rank]
+        return None if kept[axis] in step.axes else [kept[axis]] * len(shapes)
+    if step.name == "matmul" and min(map(len, shapes)) >= 2:
+        if axis < rank - 2:
+            return [as_broadcast(shape) for shape in shapes]
+        return [len(shapes[0]) - 2, None] if axis == rank - 2 else [None, len(shapes[1]) - 1]
+    return [0, None] if step.name == "convolution" and axis == 0 else None
+
+
+def _base_axis(window: Window, axis: int, base: tuple[int, ...], units: int) -> list[Axis] | None:
+    """A unit of the view must lie within one unit of an axis of its base."""
+    period = window.strides[axis] * window.shape[axis]
+    if period == 0:
+        return [None]
+    if min(window.strides) < 0:
+        return None
+    extents = (*window.shape[:axis], window.shape[axis] // units, *window.shape[axis + 1 :])
+    inner = sum((extent - 1) * stride for extent, stride in zip(extents, window.strides) if stride % period)
+    if window.offset % period + inner >= period // units:
+        return None
+    for own, (extent, stride) in enumerate(zip(base, c_strides(base))):
+        if extent * stride == period and extent % units == 0:
+            return [own]
+    return None
+
+
+def _narrowed(window: Window, axis: int, shape: tuple[int, ...], units: int, kept: int) -> Window:
+    """The window on a base of which only `kept` units are there."""
+    period = window.strides[axis] * window.shape[axis]
+
+    def shortened(distance: int) -> int:
+        return distance // period * (period // units * kept) + distance % period if period else distance
+
+    return Window(shape, tuple(map(shortened, window.strides)), shortened(window.offset))
+
+
+def _is_exact(step: Step) -> bool:
+    """Whether it only copies inputs, or computes with integers alone, as a mask does."""
+    steps = Graph([step]).steps
+    return all(one.kind in ("input", *MOVING_KINDS) for one in steps) or all(one.type.is_whole for one in steps)
+
+
+def _exact_value(step: Step, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
+    """An input and its views stay in their own dtype, and take no memory."""
+    if step.kind == "input":
+        return stored_value(step, inputs)
+    if step.kind == "view":
+        return step.run(_exact_value(step.operands[0], inputs))
+    return Graph([step]).replay(inputs)[0]
+
+
+def _part_of(values: np.ndarray, index: tuple[slice, ...]) -> np.ndarray:
+    return values[index]
