@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from math import prod
 from typing import Any
 
@@ -79,6 +79,7 @@ MAKING_FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 LEAST_SLOW_PRODUCTS = 1 << 24  # A CPU multiplies 16-bit matrices up to 50 times slower than float32 ones.
 ROUNDS_INSIDE = 1.1  # A fused call whose error is this many times that of one rounding has rounded on the way.
+SAMPLED_ELEMENTS = 1 << 14  # So many show whether a formula gives what torch gives.
 AGREEMENT = 0.1  # of the largest result. A formula that is further from torch's own result is not the same one.
 
 
@@ -253,7 +254,7 @@ class _Operations(_Mode):
         if not is_copy and plain is None:
             return self._change_unseen(op, arguments, targets)
         with self:
-            names = [] if is_copy else [parameter.name for parameter in plain._schema.arguments]
+            names = [] if is_copy or plain is None else [parameter.name for parameter in plain._schema.arguments]
             sources = arguments["src"] if is_copy else _invoke(plain, {name: arguments.get(name) for name in names})
         with tape.paused():
             for target, source in zip(targets, tensors_in(sources), strict=True):
@@ -285,7 +286,7 @@ class _Operations(_Mode):
                     step = tape.constant(to_numpy(tensor).copy(), tensor, "table")
                 else:
                     place = next(place for place, other in enumerate(given) if other is tensor)
-                    run = _opaque_runner(op, arguments, lambda _, tensors, place=place: tensors[place])
+                    run = _opaque_runner(op, arguments, partial(_changed_operand, place))
                     step = tape.add("opaque", op.overloadpacket.__name__, operands, tensor, run=run)
                 (tape.write if number < len(targets) else tape.define)(tensor, step)
         return result
@@ -338,6 +339,8 @@ class _Operations(_Mode):
         if kind in ("scan", "running_product", "pick", "extreme") and "pool" not in name and name[:4] != "cumm":
             fields["axes"] = tuple(reduced_axes(first, arguments.get("dim")))
             fields["is_unordered"] = arguments.get("sorted") is False
+        if name == "cat":
+            fields["axes"] = (arguments["dim"] % result.dim(),)
         if kind == "product":
             fields["terms"] = _convolution_terms(arguments) if name == "convolution" else first.shape[-1]
             if name != "convolution" and result.is_floating_point():
@@ -559,11 +562,16 @@ def _opaque_runner(op: Any, arguments: dict[str, Any], choose: Callable[[Any, li
     return run
 
 
+def _changed_operand(place: int, returned: Any, operands: list[Tensor]) -> Tensor:
+    return operands[place]
+
+
 def _agree(result: Tensor, twin: Tensor) -> bool:
     if result.shape != twin.shape or result.is_floating_point() != twin.is_floating_point():
         return False
     if not result.is_floating_point() or not result.numel():
         return result.is_complex() or torch.equal(result, twin)
+    result, twin = _sample(result), _sample(twin)
     own, other = result.to(twin.dtype), twin.to(result.dtype).to(twin.dtype)
     largest = own.nan_to_num(0, 0, 0).abs().amax().item()
     return bool(torch.isclose(own, other, rtol=0, atol=AGREEMENT * max(largest, 1e-3), equal_nan=True).all())
@@ -572,8 +580,14 @@ def _agree(result: Tensor, twin: Tensor) -> bool:
 def _has_rounded_inside(result: Tensor, twin: Tensor) -> bool:
     if not result.is_floating_point() or result.itemsize != 2:
         return False
+    result, twin = _sample(result), _sample(twin)
     errors = [(values.float() - twin).nan_to_num_(0, 0, 0).norm() for values in (result, twin.to(result.dtype))]
     return bool(errors[0] > ROUNDS_INSIDE * errors[1])
+
+
+def _sample(tensor: Tensor) -> Tensor:
+    """An odd stride meets every lane of a vector."""
+    return tensor.reshape(-1)[:: tensor.numel() // SAMPLED_ELEMENTS | 1]
 
 
 def _check_fits(source: Tensor, target: Tensor, *, is_copy: bool) -> None:
