@@ -258,7 +258,7 @@ class _JsonStream:
     def names(self) -> Iterator[str]:
         """The keys of an object. The caller reads the value of each."""
         self._take("{")
-        is_last = self._peek() == "}" and self._take("}")
+        is_last = self._peek() == "}" and self._take("}") == "}"
         while not is_last:
             key, _ = self.value()
             self._take(":")

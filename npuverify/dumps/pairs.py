@@ -46,7 +46,7 @@ def _of_folders(actual: Path, expected: Path) -> Iterator[Pair]:
         if sides and all(sides) and max(map(len, sides)) > 1:
             yield from (Pair(f"{name}:{entry}", *found) for entry, *found in _joined(*sides))
         else:
-            yield Pair(name, ours and str(ours), theirs and str(theirs))
+            yield Pair(name, *(str(file) if file else None for file in (ours, theirs)))
 
 
 def _joined(actual: Mapping[str, Item], expected: Mapping[str, Item]) -> list[tuple[str, Item | None, Item | None]]:

@@ -6,6 +6,7 @@ what the device's child did, and returns what that returned.
 
 import inspect
 import re
+from abc import ABC, abstractmethod
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
@@ -92,7 +93,7 @@ def judge_own_code(verdict: CallVerdict, call: ModuleCall, reference: Reference)
         return replace(verdict, verdict="pass", limit_used=0.0)
     names: dict[Any, str] = {}
     for key in [*first.inputs(), *made]:
-        stem = re.sub(r"\W+", "_", key.name if isinstance(key, Saved) else key, flags=re.ASCII).strip("_")
+        stem = re.sub(r"\W+", "_", key.name if isinstance(key, Saved) else str(key), flags=re.ASCII).strip("_")
         stem = stem if stem.isidentifier() and not POSITIONAL.fullmatch(stem) else f"input_{stem}"
         numbered = (stem if number == 1 else f"{stem}_{number}" for number in count(1))
         names[key] = next(name for name in numbered if name not in names.values())
@@ -115,7 +116,7 @@ def judge_own_code(verdict: CallVerdict, call: ModuleCall, reference: Reference)
     return replace(verdict, inputs={name: values.clone() for name, values in inputs.items()})
 
 
-class _Run:
+class _Run(ABC):
     """One run of the reference's module. It works on copies, so it changes neither model."""
 
     def __init__(self, call: ModuleCall, reference: Reference) -> None:
@@ -130,15 +131,17 @@ class _Run:
         for child in call.children:
             self._coming[child.reference].append((len(self._coming[child.reference]), child))
 
+    @abstractmethod
     def make(self, tensor: Saved) -> Tensor:
-        raise NotImplementedError
+        """A tensor with these values, for the reference to use."""
 
+    @abstractmethod
     def overwrite(self, live: Tensor, tensor: Saved) -> None:
-        raise NotImplementedError
+        """A child has changed `live` in place."""
 
+    @abstractmethod
     def found(self, path: str, live: Tensor, tensor: Saved) -> None:
         """The reference has `live` where the device has `tensor`."""
-        raise NotImplementedError
 
     def run(self) -> None:
         try:
@@ -249,7 +252,7 @@ class _FirstRun(_Run):
         self.uses = _Uses()
         self.overwritten: list[tuple[Tensor, Saved]] = []
         self._holds: dict[int, Saved] = {}  # what each tensor that was given, or that a child overwrote, holds
-        self._made: dict[str, tuple[Tensor, Saved]] = {}
+        self.candidates: dict[str, tuple[Tensor, Saved]] = {}  # all but those that are only handed on
         self._untouched: set[str] = set()  # The device has changed these, and the reference has not.
 
     def make(self, tensor: Saved) -> Tensor:
@@ -269,7 +272,7 @@ class _FirstRun(_Run):
     def found(self, path: str, live: Tensor, tensor: Saved) -> None:
         held = self._holds.get(id(live)) if _storage(live) not in self.uses.written else None
         if held is None or held.digest != tensor.digest:
-            self._made[path] = live, tensor
+            self.candidates[path] = live, tensor
             if held is not None and held.identity == tensor.identity and path.startswith("updated"):
                 self._untouched.add(path)
 
@@ -277,7 +280,7 @@ class _FirstRun(_Run):
         """The device's tensors that must be judged. A view changes with its memory, and is judged where that is."""
         written = [
             tensor
-            for path, (live, tensor) in self._made.items()
+            for path, (live, tensor) in self.candidates.items()
             if id(live) in self._holds and path not in self._untouched
         ]
         for child in self.call.children if self._untouched else []:
@@ -285,12 +288,12 @@ class _FirstRun(_Run):
             written += [one for one in _saved_in(child.after) if before.get(one.identity, one.digest) != one.digest]
         return {
             path: tensor
-            for path, (_, tensor) in self._made.items()
+            for path, (_, tensor) in self.candidates.items()
             if path not in self._untouched or not any(_are_views(tensor, other) for other in written)
         }
 
     def inputs(self) -> list[Saved]:
-        used = self.uses.read | {_storage(live) for live, _ in self._made.values()}
+        used = self.uses.read | {_storage(live) for live, _ in self.candidates.values()}
         sources = {tensor for live, tensor in self.overwritten if _storage(live) in used}
         return [
             tensor
@@ -324,7 +327,7 @@ class _RecordedRun(_Run):
             live.copy_(self.tensor(tensor))
 
     def found(self, path: str, live: Tensor, tensor: Saved) -> None:
-        if path in self.first._made:
+        if path in self.first.candidates:
             self.results[path] = live.clone()  # The module may go on to change it.
 
 

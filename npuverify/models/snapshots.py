@@ -59,9 +59,9 @@ class Node:
 
     identity: int
     name: str
-    kind: type
+    kind: Any
     parts: dict[Any, Any] = field(default_factory=dict)
-    settings: dict[str, Any] = field(default_factory=dict)  # those of a deque or a defaultdict
+    settings: tuple[Any, ...] = ()  # with which a deque or a defaultdict is made
     fingerprint: int | None = None
 
 
@@ -86,9 +86,9 @@ class Camera:
         parts = parts_of(value)
         if parts is None:
             return _own_copy(value)
-        settings = {key: getattr(value, key) for key in ("maxlen",) if isinstance(value, deque)}
-        settings |= {key: getattr(value, key) for key in ("default_factory",) if isinstance(value, defaultdict)}
-        node = Node(identity=identity, name=name, kind=type(value), settings=settings)
+        node = Node(identity=identity, name=name, kind=type(value))
+        if isinstance(value, deque | defaultdict):
+            node.settings = ((), value.maxlen) if isinstance(value, deque) else (value.default_factory,)
         self._taken[identity] = node, value
         node.parts = {key: self.take(part, joined(name, key)) for key, part in parts.items()}
         return node
@@ -132,9 +132,10 @@ def parts_of(value: Any) -> dict[Any, Any] | None:
         return {Attribute(name): getattr(value, name) for name in ("func", "args", "keywords")}
     if isinstance(value, tuple):
         return dict(enumerate(value))
-    if isinstance(value, (*PLAIN, Saved)) or _base_of(type(value)) is None:
+    kind: Any = type(value)
+    if isinstance(value, (*PLAIN, Saved)) or _base_of(kind) is None:
         return None
-    names = [name for name in _slots_of(type(value)) if hasattr(value, name)]
+    names = [name for name in _slots_of(kind) if hasattr(value, name)]
     attributes = {name: getattr(value, name) for name in names} | getattr(value, "__dict__", {})
     parts = {Attribute(name): part for name, part in attributes.items()}
     if isinstance(value, dict | list | deque):
@@ -198,15 +199,13 @@ class Builder:
             self._update(live, earlier, part)
         elif isinstance(part, Saved):
             self._built[part.identity] = self.tensor(part)
-        elif issubclass(part.kind, FROZEN):
+        elif any(kind in part.kind.__mro__ for kind in FROZEN):
             self._built[part.identity] = _frozen(part.kind, [self.build(one) for one in part.parts.values()])
         else:
-            base: Any = _base_of(part.kind)
+            base = _base_of(part.kind)
             live = self._built[part.identity] = base.__new__(part.kind)
-            if "maxlen" in part.settings:
-                deque.__init__(live, **part.settings)
-            elif part.settings:
-                defaultdict.__init__(live, *part.settings.values())
+            if part.settings:
+                base.__init__(live, *part.settings)
             fill(live, {key: self.build(one) for key, one in part.parts.items()})
         return self._built[part.identity]
 
@@ -234,7 +233,8 @@ def fill(live: Any, parts: dict[Any, Any]) -> None:
         for name, part in attributes.items():
             (live.module._buffers if name in live.module._buffers else vars(live.module))[name] = part
         return
-    base: Any = _base_of(type(live))
+    kind: Any = type(live)
+    base = _base_of(kind)
     if isinstance(live, dict):
         base.clear(live)
         for key, part in items.items():
@@ -242,7 +242,7 @@ def fill(live: Any, parts: dict[Any, Any]) -> None:
     elif isinstance(live, list | deque):
         base.clear(live)
         base.extend(live, items.values())
-    for name in attributes.keys() & _slots_of(type(live)):
+    for name in attributes.keys() & _slots_of(kind):
         object.__setattr__(live, name, attributes.pop(name))
     if hasattr(live, "__dict__"):
         vars(live).clear()
@@ -271,7 +271,7 @@ def _own_copy(value: Any) -> Any:
 
 
 @cache
-def _base_of(kind: type) -> Any:
+def _base_of(kind: Any) -> Any:
     """None for a class whose objects must not be copied, or keep a part of themselves in C."""
     if issubclass(kind, Enum | Logger | nn.Module) or hasattr(kind, "__del__"):
         return None
@@ -284,6 +284,6 @@ def _base_of(kind: type) -> Any:
 
 
 @cache
-def _slots_of(kind: type) -> list[str]:
+def _slots_of(kind: Any) -> list[str]:
     owners = [vars(owner) for owner in kind.__mro__ if "__slots__" in vars(owner)]
     return [name for owner in owners for name, member in owner.items() if ismemberdescriptor(member)]

@@ -94,10 +94,10 @@ class Watcher:
         try:
             self._before(module, args, kwargs)
             result = run(*args, **kwargs)
-            self._after(module, args, result)
+            frame.after += self._snapshots(frame, frame.arguments[0], result)
         finally:
             thread.open.pop()
-        if thread.open and len(frame.after) > 0 and frame.before:
+        if thread.open and frame.before and frame.after:
             thread.open[-1].children.append(self._as_call(frame, 0, -1))
         self.seen.add(self._judged(verdict, frame))
         return result
@@ -192,6 +192,7 @@ class Watcher:
             for key, part in before.items()
             if key == Attribute("training") or {fingerprint(part), fingerprint(after.get(key))} != {at_first.get(key)}
         }
+        changing.pop(Attribute("forward"), None)  # A patch of the device's code must not reach the reference.
         return self._trusted[module] | changing
 
     def _parameter(self, module: nn.Module, name: str) -> Tensor:

@@ -4,7 +4,10 @@ import copy
 import gc
 import json
 import weakref
+from collections import defaultdict, deque, namedtuple
 from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from support import need, undiagnosed
@@ -13,6 +16,7 @@ import npuverify as nv
 
 torch = need("torch")
 nn = torch.nn
+Pair = namedtuple("Pair", "total held")
 
 
 class Cache:
@@ -200,6 +204,26 @@ def test_a_child_may_write_to_a_view_of_its_parents_cache():
     with nv.watch(model) as seen:
         model(torch.randn(8))
     assert seen.passed, seen
+
+
+def test_containers_of_every_kind_are_copied_as_they_are():
+    class Keeper(nn.Module):
+        def forward(self, x, held):
+            held.window.append(x * 2)
+            held.by_name["new"].append(self.scaled(x))
+            return Pair(sum(held.window), held)
+
+        def times(self, factor, x):
+            return x * factor * self.gain
+
+    model = Keeper()
+    model.gain, model.scaled = nn.Parameter(torch.randn(4)), partial(model.times, 3)
+    held = SimpleNamespace(window=deque(maxlen=1), by_name=defaultdict(list))
+    held.itself = held
+    with nv.watch(model) as seen:
+        for _ in range(2):
+            model(torch.randn(4), held)
+    assert seen.passed and len(held.by_name["new"]) == 2, seen
 
 
 def test_training_keeps_its_random_numbers_hooks_and_gradients():
