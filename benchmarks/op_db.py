@@ -2,7 +2,7 @@
 
 python benchmarks/op_db.py [NAME ...]
 
-Each sample is a reference. torch's float32 result, rounded to the output's dtype, stands for a correct kernel and must
+Each sample is a reference, under `compute: float32`. torch's float32 result, rounded to the output's dtype, stands for a correct kernel and must
 pass. A store that skips the last element, or that truncates, must fail wherever it can be told from a correct one.
 """
 
@@ -18,10 +18,12 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from npuverify.bounds.answers import answer
+from npuverify.bounds.answers import answers_of
 from npuverify.core.arrays import to_numpy
 from npuverify.core.dtypes import canonical, ulp
 from npuverify.core.precision import Precision
+from npuverify.recording.record import record
+from npuverify.tiling.platforms import DEFAULT_PLATFORM, PLATFORMS
 
 LEAST_OPERATORS = 400
 SAMPLES_READ = 40
@@ -111,22 +113,20 @@ def stands_out(wrong, result, expected):
 
 
 def judge(sample, results):
-    """The method, and a list of (what was judged, whether the verdict was right)."""
+    """The answer with the weakest method, and a list of (what was judged, whether the verdict was right)."""
     stored = [sample.stored(result) for result in results]
-    answers = answer(
-        sample,
-        {name: to_numpy(tensor) for name, tensor in sample.inputs.items()},
-        arrays="torch",
-        output_dtypes=[canonical(tensor.dtype) for tensor in stored],
-        precision=Precision(),
-    )
-    verdicts = [("correct", all(map(passes, stored, answers.results)))]
-    for result, right, expected in zip(results, stored, answers.results):
+    inputs = {name: to_numpy(tensor) for name, tensor in sample.inputs.items()}
+    recording = record(lambda tensors: {str(n): y for n, y in enumerate(sample(tensors))}, inputs, "torch")
+    dtypes = {str(number): canonical(tensor.dtype) for number, tensor in enumerate(stored)}
+    answers = answers_of(recording, dtypes, Precision(compute="float32"), PLATFORMS[DEFAULT_PLATFORM]).values()
+    goldens = [answer.expected for answer in answers]
+    verdicts = [("correct", all(map(passes, stored, goldens)))]
+    for result, right, expected in zip(results, stored, goldens):
         if right.numel():
             for name, wrong in wrong_stores(result, right):
                 if stands_out(wrong, result, expected):
                     verdicts.append((name, not passes(wrong, expected)))
-    return answers, verdicts
+    return min(answers, key=lambda answer: answer.method), verdicts
 
 
 def main():
@@ -152,20 +152,20 @@ def main():
                 continue
             seen["crash"] += 1
             try:
-                answers, verdicts = judge(sample, results)
+                answer, verdicts = judge(sample, results)
             except Exception:
                 wrong["crash"] += 1
                 print(f"{name}, {canonical(sample.dtype)}: {traceback.format_exc(limit=-1)}")
                 continue
             if methods.get(name) != "estimated":
-                methods[name] = answers.method
-                if options.reasons and answers.fallback_reason:
-                    print(f"{name} is estimated: {answers.fallback_reason[:150]}")
+                methods[name] = answer.method
+                if options.reasons and answer.fallback_reason:
+                    print(f"{name} is estimated: {answer.fallback_reason[:150]}")
             for kind, is_right in verdicts:
                 seen[kind] += 1
                 if not is_right:
                     wrong[kind] += 1
-                    print(f"{name}, {canonical(sample.dtype)}, {answers.method}: wrong verdict on a {kind} store")
+                    print(f"{name}, {canonical(sample.dtype)}, {answer.method}: wrong verdict on a {kind} store")
     counts = Counter(methods.values())
     print(f"torch {torch.__version__}: {len(methods)} operators, {counts['propagated']} of them always propagated")
     print(f"crashes: {wrong['crash']} of {seen['crash']} samples")

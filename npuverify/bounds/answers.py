@@ -131,7 +131,8 @@ class _Replays:
         return with_roundings(block.graph, model, list(self.dtypes.values()))
 
     def _expected_in(self, block: Block, model: Model) -> dict[str, Expected]:
-        found = dict(zip(self.dtypes, propagate(self._rounded(block, model), self.recording.inputs, model)))
+        graph = self._rounded(block, model)
+        found = dict(zip(self.dtypes, propagate(graph, self.recording.inputs, model, blocks=len(self.blocks))))
         self.doubted.update(name for name in found if found[name].has_doubt)
         steps = dict(zip(self.dtypes, block.graph.outputs))
         return {name: self._stored(steps[name], found[name], dtype) for name, dtype in self.dtypes.items()}

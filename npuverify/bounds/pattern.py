@@ -19,6 +19,7 @@ LEAST_LINES = 4  # Fewer rows or columns say nothing of their own scatter.
 CHANCE = 5.5  # standard deviations, which chance reaches once in 25 million times
 # Few correct kernels round nothing but one value for each row, so less evidence is asked against a quiet kernel.
 CHANCE_IF_QUIET = 3
+LOUDEST = 0.1  # Roundings give less noise than this, since a bound is six deviations. More is no excuse.
 FEW_ELEMENTS = 3  # So many in a group may be off by their whole bound, as at a tie.
 
 
@@ -93,7 +94,8 @@ class Tally:
         for group, length in self.lengths().items():
             means = np.abs(self.means(group))
             # Independent errors of the kernel's own size give this much, whatever the reference is.
-            allowed = np.full(len(SHAPES), CHANCE * self.noise / sqrt(length))
+            noise = min(self.noise, LOUDEST) if group == "tensor" else self.noise
+            allowed = np.full(len(SHAPES), CHANCE * noise / sqrt(length))
             if group != "tensor":
                 allowed = np.maximum(allowed, FEW_ELEMENTS / length)
             if (means <= allowed[:, None]).all():

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from random import Random
 
 import numpy as np
 
 from npuverify.bounds import elementwise, estimate, sums
 from npuverify.bounds.device import SIGMAS, SUMMING_KINDS, Model, is_jump, passes_values_on, rounding_weight
 from npuverify.bounds.ties import Ties
-from npuverify.bounds.variance import ROOT_SLACK, Errors, Operation, Variance, reach, square, total
-from npuverify.recording.steps import Graph, Step, Turn, checked, leaf_value
+from npuverify.bounds.variance import ROOT_SLACK, Errors, Operation, Variance, reach, real, square, total
+from npuverify.recording.steps import Graph, Step, Turn, checked, leaf_value, reachable
 
 RULES: dict[str, Callable[[Operation], Errors]] = {
     "input": lambda operation: Errors(),
@@ -69,9 +70,10 @@ class _NeedsMoreTrials(Exception):
     pass
 
 
-def propagate(graph: Graph, inputs: Mapping[str, np.ndarray], model: Model) -> list[Propagated]:
+def propagate(graph: Graph, inputs: Mapping[str, np.ndarray], model: Model, *, blocks: int = 1) -> list[Propagated]:
+    """The graph is one of so many `blocks`."""
     checked_steps = _checkpoints(graph)
-    fewest = min((step.size for step in checked_steps), default=0)
+    fewest = blocks * min((step.size for step in checked_steps), default=0)
     trials = next(count for elements, count in CHECKING_TRIALS if fewest >= elements) if checked_steps else 0
     with np.errstate(all="ignore"):
         try:
@@ -130,8 +132,9 @@ class _Replay:
         self.trials = trials
         self.measures = measures
         self.weight = rounding_weight(graph)
+        self.matters = reachable(graph.outputs, lambda step: () if step.kind == "shift" else step.operands)
         self.ties = Ties(graph)
-        self.random = np.random.default_rng(0)
+        self.random = Random(0)
 
     def results(self) -> list[Propagated]:
         states: dict[Step, _State] = {}
@@ -169,8 +172,8 @@ class _Replay:
             model=self.model,
             has_doubt=any(state.has_doubt for state in states),
         )
-        own, carried = _rule_for(step)(operation) if step.size else Errors()
-        if own is not None and step.kind == "round":
+        own, carried = _rule_for(step)(operation) if step.size and step in self.matters else Errors()
+        if own is not None and step.kind == "round" and self.weight != 1:
             own = own * self.weight
         variance = _made_finite(total(own, carried), result)
         self.ties.note(operation, variance)
@@ -188,14 +191,18 @@ class _Replay:
         The direction follows from the value, because equal values round alike.
         """
         deviation = np.sqrt(variance)
-        if not np.isfinite(deviation.sum()):
+        if not deviation.max() < np.inf:
             deviation = np.where(np.isfinite(deviation), deviation, 0)
-        mixed = np.array(values.real, np.float64).view(np.uint64) * (
-            self.random.integers(1 << 63, dtype=np.uint64) | np.uint64(1)
-        )
-        mixed = (mixed ^ (mixed >> np.uint64(32))) * MIXER
-        directions = (np.asarray(mixed << np.uint64(trial)).view(np.float64) for trial in range(len(noisy)))
-        return [np.asarray(one + np.copysign(deviation, direction)) for one, direction in zip(noisy, directions)]
+        key = np.uint64(self.random.getrandbits(64) | 1)
+        mixed = np.asarray(real(values.real).view(np.uint64) * key)
+        mixed ^= mixed >> np.uint64(32)
+        mixed *= MIXER
+        disturbed: list[np.ndarray] = []
+        for one in noisy:  # Each trial takes the next bit as its sign.
+            if disturbed:
+                mixed <<= np.uint64(1)
+            disturbed.append(np.asarray(one + np.copysign(deviation, mixed.view(np.float64))))
+        return disturbed
 
     def _calibrated(self, step: Step, state: _State) -> Variance:
         propagated = state.variance

@@ -17,6 +17,9 @@ from npuverify.core.target import PatternLimits
 from npuverify.recording.steps import CannotRecord, Graph, Hook, Step
 
 REPLICAS = 12
+FEWER_REPLICAS = 4  # So many serve if the steps have more than COSTLY elements, and every output more than MANY.
+COSTLY = 1 << 24
+MANY = 1 << 14
 SHARED_REPLICAS = 4
 SPREAD_MARGIN = 7  # on the standard deviation of a mean, which so few replicas can underrate
 SCATTER_MARGIN = 1.5  # on how much further the replicas' means stray than their own scatter says
@@ -50,10 +53,14 @@ class Judged:
 
 def pattern_limits(outputs: Sequence[Judged], inputs: Mapping[str, np.ndarray], model: Model) -> list[PatternLimits]:
     """Each output must be large enough to have a pattern."""
+    if not outputs:
+        return []
     biases: Biases = {}
-    hooks = [_rounding(number, biases, model) for number in range(REPLICAS)]
+    graph = Graph([output.step for output in outputs])
+    is_costly = sum(step.size for step in graph.steps) > COSTLY and min(step.size for step in graph.outputs) > MANY
+    hooks = [_rounding(number, biases, model) for number in range(FEWER_REPLICAS if is_costly else REPLICAS)]
     tallies: list[list[Tally]] = [[] for _ in outputs]
-    for results in _replays(Graph([output.step for output in outputs]), inputs, hooks):
+    for results in _replays(graph, inputs, hooks):
         for found, output, result in zip(tallies, outputs, results):
             found.append(output.tally(result))
     return [_limits(output, found, _shared_error(output, inputs, biases)) for output, found in zip(outputs, tallies)]

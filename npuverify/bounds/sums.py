@@ -265,7 +265,8 @@ def _is_patterned(rows: np.ndarray) -> bool:
         if len(values) < LEAST_PATTERNED_TERMS:
             continue
         # For unrelated neighbours the mean square step is twice the variance.
-        if len(set(values.tolist())) <= FEW_LEVELS or np.mean(np.diff(values) ** 2) < np.var(values) / 2:
+        steps, centred = values[1:] - values[:-1], values - values.sum() / len(values)
+        if np.count_nonzero(np.diff(np.sort(values))) < FEW_LEVELS or steps @ steps < centred @ centred / 2:
             return True
     return False
 

@@ -59,6 +59,11 @@ class BundleWriter:
 
     def finish(self, bundle: Bundle, *, dense_maps: bool) -> None:
         manifest = manifest_of(bundle)
+        for target in bundle.outputs.values():  # What is still to be worked out needs all the threads.
+            if target.strict_bound:
+                target.strict_bound.read(0, 0)
+            if target.pattern:
+                target.pattern()
         files = _raw_files(bundle) | _map_files(bundle, self._folder, dense_maps)
         jobs: list[Callable[[], object]] = [partial(self._golden.finish, bundle, manifest)]
         jobs += [partial(self._finish_raw, name, chunks) for name, chunks in files.items()]

@@ -1,7 +1,7 @@
 """Element types as records, and rounding to them. A new type is one row of `DTYPES`."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -170,6 +170,7 @@ def canonical(spelling: object) -> str:
     return _BY_SPELLING[word].name
 
 
+@cache  # NumPy works out the name of a type anew each time.
 def dtype_of(name: str | np.dtype) -> DType:
     """The record for a name, or for the type of an array. An array of HiFloat8 reads as float16."""
     name = name if isinstance(name, str) else name.name

@@ -5,13 +5,15 @@ float64, whatever `dtype` it had in the reference's own run.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import count
 from math import prod
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from npuverify.core.arrays import widened
 from npuverify.core.dtypes import DType, FloatFormat, dtype_of
@@ -77,8 +79,7 @@ def unchanged(values: np.ndarray) -> np.ndarray:
     return values
 
 
-@dataclass(eq=False, repr=False, slots=True, kw_only=True)
-class Step:
+class Step(Struct, eq=False, kw_only=True):
     kind: Kind
     name: str  # An elementwise step has torch's name for the function, also if it came from NumPy.
     shape: tuple[int, ...]
