@@ -20,6 +20,7 @@ CHANCE = 5.5  # standard deviations, which chance reaches once in 25 million tim
 # Few correct kernels round nothing but one value for each row, so less evidence is asked against a quiet kernel.
 CHANCE_IF_QUIET = 3
 LOUDEST = 0.1  # Roundings give less noise than this, since a bound is six deviations. More is no excuse.
+SCATTER_MARGIN = 1.5  # on how much further the replicas' means stray than their own scatter says
 FEW_ELEMENTS = 3  # So many in a group may be off by their whole bound, as at a tie.
 
 
@@ -46,6 +47,7 @@ class Tally:
         self.squares = 0.0
         self.nonzero = 0
         self.peak = 0.0
+        self.of_float32 = 0.0  # the sum of the shares' sizes, as far as float32 arithmetic explains them
 
     def add(self, start: int, shares: np.ndarray, expected: np.ndarray) -> "Tally":
         self.squares += float(np.dot(shares, shares))
@@ -102,16 +104,21 @@ class Tally:
                 continue
             limits = work_out_limits()
             of_replicas = np.maximum(limits.means.get(group, [inf] * len(SHAPES)), FEW_ELEMENTS / length)
-            if group == "tensor":  # A quiet kernel has no noise in which to hide an error that all its rows share.
-                scatter = self.own_scatter(is_quiet=self.noise < limits.quiet) * limits.scatter
-                # A shared error shows only in the elements whose store does not hide it.
-                shared = np.minimum(limits.shared, limits.shared_peak * self.nonzero / self.size)
-                of_replicas = np.minimum(of_replicas, scatter + shared)
+            if group == "tensor":
+                of_replicas = np.minimum(of_replicas, self._own_limit(limits))
             used = means / np.maximum(allowed, of_replicas)[:, None]
             shape = int(used.max(1).argmax())
             if used[shape].max() > 1:
                 return group, SHAPES[shape], np.flatnonzero(used[shape] > 1)
         return None
+
+    def _own_limit(self, limits: PatternLimits) -> np.ndarray:
+        """For the tensor's means. A quiet kernel has no noise in which to hide an error that all its rows share."""
+        is_quiet = self.noise < limits.quiet
+        strays = np.maximum(1, np.multiply(limits.scatter, 1 if is_quiet else SCATTER_MARGIN))
+        # A shared error shows only in the elements whose store does not hide it.
+        shown = limits.shared_peak * self.nonzero + min(limits.float32_peak * self.nonzero, self.of_float32)
+        return self.own_scatter(is_quiet=is_quiet) * strays + np.minimum(limits.shared, shown / self.size)
 
     def members(self, group: str, numbers: np.ndarray) -> np.ndarray:
         """A flat mask of the elements in these groups."""

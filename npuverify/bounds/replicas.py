@@ -8,7 +8,7 @@ from math import inf
 import numpy as np
 
 from npuverify.bounds.device import Model, nearest
-from npuverify.bounds.pattern import LEAST_LINES, SHAPES, Tally, excess
+from npuverify.bounds.pattern import LEAST_LINES, SCATTER_MARGIN, SHAPES, Tally, excess
 from npuverify.bounds.sums import scatter_sum
 from npuverify.bounds.variance import Operation, or_zeros
 from npuverify.core.arrays import widened
@@ -22,7 +22,6 @@ COSTLY = 1 << 24
 MANY = 1 << 14
 SHARED_REPLICAS = 4
 SPREAD_MARGIN = 7  # on the standard deviation of a mean, which so few replicas can underrate
-SCATTER_MARGIN = 1.5  # on how much further the replicas' means stray than their own scatter says
 SHARED_MARGIN = 2  # on the largest effect of the roundings that all elements share
 QUIET = 0.25  # A kernel with less than this share of the replicas' noise leaves out most roundings.
 BIASED = 4  # The roundings of a step are alike if their mean is this many standard errors from zero.
@@ -69,12 +68,13 @@ def pattern_limits(outputs: Sequence[Judged], inputs: Mapping[str, np.ndarray], 
 def widest(of_blocks: Sequence[PatternLimits]) -> PatternLimits:
     """The limits for a tensor, from those of some of its blocks. A mean over more elements strays no further."""
     if not of_blocks:
-        return PatternLimits(means={}, shared=[inf] * len(SHAPES), shared_peak=inf, scatter=[1] * len(SHAPES), quiet=0)
+        return PatternLimits(means={}, shared=[inf], shared_peak=inf, float32_peak=inf, scatter=[1], quiet=0)
     groups = [group for group in of_blocks[0].means if all(group in limits.means for limits in of_blocks)]
     return PatternLimits(
         means={group: np.max([limits.means[group] for limits in of_blocks], 0).tolist() for group in groups},
         shared=np.max([limits.shared for limits in of_blocks], 0).tolist(),
         shared_peak=max(limits.shared_peak for limits in of_blocks),
+        float32_peak=max(limits.float32_peak for limits in of_blocks),
         scatter=np.max([limits.scatter for limits in of_blocks], 0).tolist(),
         quiet=min(limits.quiet for limits in of_blocks),
     )
@@ -104,8 +104,9 @@ def _limits(output: Judged, tallies: list[Tally], of_few: list[Tally]) -> Patter
     return PatternLimits(
         means={group: limit.tolist() for group, limit in means.items()},
         shared=shared.tolist(),
-        shared_peak=SHARED_MARGIN * max((tally.peak for tally in of_few), default=0) + one_sided.peak,
-        scatter=np.maximum(1, SCATTER_MARGIN * np.nan_to_num(ratios, posinf=0).max(0)).tolist(),
+        shared_peak=SHARED_MARGIN * max((tally.peak for tally in of_few), default=0),
+        float32_peak=one_sided.peak,
+        scatter=np.nan_to_num(ratios, posinf=0).max(0).tolist(),
         quiet=QUIET * noise,
     )
 

@@ -25,7 +25,11 @@ def shared_error(comparison: Comparison) -> tuple[SharedError, Comparison] | Non
         for span in comparison.chunks():
             seen = comparison.examine(span)
             chunk = seen.finite
-            tally.add(span.start, excess(chunk.actual, chunk.expected, seen.limit, target.spec.dtype), chunk.expected)
+            shares = excess(chunk.actual, chunk.expected, seen.limit, target.spec.dtype)
+            tally.add(span.start, shares, chunk.expected)
+            strict = (target.strict_bound or target.bound).read(span.start, span.stop)
+            beyond_float32 = np.nan_to_num((chunk.error - strict) / seen.limit).clip(0, 1)
+            tally.of_float32 += float(np.maximum(np.abs(shares) - beyond_float32, 0).sum())
         found = tally.beyond(target.pattern)
     if found is None:
         return None

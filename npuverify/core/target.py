@@ -23,8 +23,9 @@ class PatternLimits:
 
     means: Mapping[str, Sequence[float]]  # for each kind of group: the largest mean of error over bound
     shared: Sequence[float]  # that of the whole tensor, from roundings that all its rows and columns have in common
-    shared_peak: float  # the largest share of one element's bound that such errors may take
-    scatter: Sequence[float]  # how many times further than its own scatter says that mean may stray
+    shared_peak: float  # the largest share of one element's bound that such roundings may take
+    float32_peak: float  # the same for the errors of float32 arithmetic, which may go one way too
+    scatter: Sequence[float]  # how many times further than its own scatter says that mean strays in the replicas
     quiet: float  # A kernel whose RMS of error over bound is below this leaves out most of the roundings.
 
 

@@ -126,7 +126,8 @@ def natural_dtype(result: np.ndarray, recording: Recording, inputs: Mapping[str,
     is_wide = own.format is not None and own.format.unit < FLOAT32.unit
     kinds = [dtype_of(dtype) for dtype in {spec.dtype for spec in inputs.values()}]
     has_wide_input = any(kind.format is own.format for kind in (case, *kinds))
-    is_stand_in = any(kind.is_float and kind.is_encoded and kind.numpy == own.numpy for kind in kinds)
+    lacking = [kind for kind in kinds if kind.is_float and kind.is_encoded]
+    is_stand_in = any(kind.numpy == own.numpy or (not kind.is_native and own.name == "float32") for kind in lacking)
     if own.is_whole or (own.bits <= 8 and not is_stand_in):
         return own.name
     if not (recording.ran_as or is_stand_in or (is_wide and not has_wide_input)):
