@@ -18,7 +18,7 @@ LEAST_ELEMENTS = 16  # A smaller group says no more than its elements do.
 LEAST_LINES = 4  # Fewer rows or columns say nothing of their own scatter.
 CHANCE = 5.5  # standard deviations, which chance reaches once in 25 million times
 # Few correct kernels round nothing but one value for each row, so less evidence is asked against a quiet kernel.
-CHANCE_IF_QUIET = 3
+CHANCE_IF_QUIET = 2.5
 LOUDEST = 0.1  # Roundings give less noise than this, since a bound is six deviations. More is no excuse.
 SCATTER_MARGIN = 1.5  # on how much further the replicas' means stray than their own scatter says
 FEW_ELEMENTS = 3  # So many in a group may be off by their whole bound, as at a tie.
