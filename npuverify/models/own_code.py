@@ -44,6 +44,7 @@ from npuverify.operators.user_code.errors import wrap_user_errors
 from npuverify.recording.in_torch import _Mode, tensors_in
 from npuverify.report.calls import CallVerdict
 
+SLOW_IN_16_BITS = (torch.ops.aten.mm.default, torch.ops.aten.addmm.default, torch.ops.aten.bmm.default)  # on a CPU
 SAME_NUMBER = 1e-5  # The relative distance of two Python floats that were worked out in other ways.
 
 
@@ -348,6 +349,8 @@ class _Uses(_Mode):
             # A batch norm changes its running statistics without saying so.
             if (one.alias_info and one.alias_info.is_write) or one.name.startswith("running_"):
                 self.written |= storages
+        if op in SLOW_IN_16_BITS and {tensor.dtype for tensor in args} in ({torch.float16}, {torch.bfloat16}):
+            return op(*(tensor.float() for tensor in args), **kwargs).to(args[0].dtype)
         return op(*args, **kwargs)
 
 

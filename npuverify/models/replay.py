@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from npuverify.api.goldens import expect
 from npuverify.bundle.model import Bundle
 from npuverify.core import progress, words
-from npuverify.core.errors import InputError
+from npuverify.core.errors import EXPECTED, InputError, describe
 from npuverify.dumps import pt
 from npuverify.dumps.msprobe import (
     DUMP_AGAIN,
@@ -99,7 +99,7 @@ class DumpedCall:
         if key is None and family == "Module":
             return self.number, self._skipped("a dump holds no module's formula. --reference gives one")
         if not stage:
-            return self.number, self._skipped("the record is not one of a call")
+            return self.number, self._skipped("its name is not one that msprobe gives a call", is_lacking=True)
         is_needed = stage == "forward"
         try:
             record = self.process.record(self.span)
@@ -141,7 +141,10 @@ class DumpedCall:
         results = _gradients(record, golden) if name.stage == "backward" else _results(record, golden, formula)
         call = judged(self._skipped(""), golden, {name: tensor.load() for name, tensor in results.items()})
         if call.verdict == "fail" and self.options.cases:
-            case = write_case(golden, self.name, self.options.cases, op=formula.op, source=formula.source)
+            try:
+                case = write_case(golden, self.name, self.options.cases, op=formula.op, source=formula.source)
+            except (*EXPECTED, RuntimeError) as error:  # torch raises the latter for a full disk.
+                return with_note(call, f"Its case could not be written: {describe(error)}")
             return with_note(replace(call, case_file=str(case)), f"Its case is {case}.")
         return call
 
