@@ -25,6 +25,8 @@ def to_numpy(value: Any) -> np.ndarray:
     if str(tensor.dtype) == FLOAT4_PAIRS:
         pairs = tensor.view(torch.uint8).numpy().reshape(-1)
         return from_device(pairs, DTYPES["float4_e2m1"], 2 * pairs.size).reshape(shape_of(tensor))
+    if tensor.dtype == torch.complex32:  # torch makes it of float16 parts, and no device has it.
+        tensor = tensor.to(torch.complex64)
     dtype = dtype_of(str(tensor.dtype))
     if dtype.is_native:
         return tensor.numpy()

@@ -225,16 +225,15 @@ class _Operations(_Mode):
         if len(twins) != len(results):
             return [None] * len(results)
         inner = tape.steps[first_step:]
-        steps = []
         with tape.paused():
-            for result, twin in zip(results, twins):
-                agrees = _agree(result, twin)
-                steps.append(tape.cast(self._read(twin), tape.dtype_name(result)) if agrees else None)
-                # Where there is a product, the rounding of its operands is what torch's kernel adds.
-                if agrees and _has_rounded_inside(result, twin) and all(step.kind != "product" for step in inner):
-                    for step in inner:
-                        if step.dtype == "float32" and step.kind not in ("constant", "cast", *MOVING_KINDS):
-                            step.dtype = tape.dtype_name(result)
+            pairs = [pair if _agree(*pair) else None for pair in zip(results, twins)]
+            steps = [pair and tape.cast(self._read(pair[1]), tape.dtype_name(pair[0])) for pair in pairs]
+            narrow = next((pair[0] for pair in pairs if pair and _has_rounded_inside(*pair)), None)
+        # Where there is a product, the rounding of its operands is what torch's kernel adds.
+        if narrow is not None and all(step.kind != "product" for step in inner):
+            for step in inner:
+                if step.dtype == "float32" and step.kind not in ("constant", "cast", *MOVING_KINDS):
+                    step.dtype = tape.dtype_name(narrow)
         return steps
 
     def _as_shift(self, tensor: Tensor) -> Tensor:

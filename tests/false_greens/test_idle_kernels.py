@@ -125,12 +125,15 @@ def test_every_route_gives_the_same_status(kind, route):
 X = np.random.default_rng(0).standard_normal((4, 64), np.float32)
 
 
-def test_diff_judges_nothing_where_zeros_would_pass():
+def test_diff_passes_no_zeros_for_small_values():
+    small = X * np.float32(1e-6)
+    assert nv.diff(small * np.float32(1.001), small).passed
+    assert not nv.diff(np.where(small > 1e-6, small, 0), small).passed
     with pytest.raises(nv.InputError, match="zeros would pass"):
-        nv.diff(np.zeros_like(X), X * 1e-6)
+        nv.diff(np.zeros_like(X), small, rule="torch")
     np.save("a.npy", np.zeros_like(X))
-    np.save("b.npy", X * np.float32(1e-6))
-    assert [cli("diff", "a.npy", "b.npy", *options).status for options in ([], ["--atol", 0])] == [2, 1]
+    np.save("b.npy", small)
+    assert [cli("diff", "a.npy", "b.npy", *options).status for options in ([], ["--atol", 1e-5])] == [1, 2]
 
 
 def test_a_golden_of_zeros_is_judged():

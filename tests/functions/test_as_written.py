@@ -174,3 +174,17 @@ def test_a_torch_that_is_too_old_is_refused(monkeypatch):
     with pytest.raises(nv.InputError, match=r"2\.1\.0") as refusal:
         pytorch.import_torch("this reference")
     assert "pip install" not in str(refusal.value)
+
+
+def test_every_result_of_a_fused_call_that_rounds_inside_is_recorded():
+    def statistics(x, weight):
+        return torch.native_batch_norm(x, weight, weight, None, None, True, 0.1, 1e-5)
+
+    inputs = [normal(8, 3, 50, dtype=torch.float16), normal(3, dtype=torch.float16)]
+    golden = nv.expect(statistics, *inputs)
+    for target, right in zip(golden.outputs.values(), statistics(*(tensor.double() for tensor in inputs))):
+        np.testing.assert_allclose(target.value.load(), right, rtol=1e-6)
+
+
+def test_a_result_in_complex32_is_taken_as_complex64():
+    assert nv.expect(torch.complex, X.half(), X.half()).output_specs["out"].type.is_complex

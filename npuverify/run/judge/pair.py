@@ -1,11 +1,18 @@
 """Judging two loose tensors, with no case."""
 
+from dataclasses import replace
 from functools import partial
+from math import sqrt
 from pathlib import Path
 
+import numpy as np
+
 from npuverify.comparison.elements import Comparison
-from npuverify.core.dtypes import dtype_of
+from npuverify.comparison.rules import Allclose
+from npuverify.core.arrays import widened
+from npuverify.core.dtypes import dtype_of, float_format
 from npuverify.core.errors import InputError
+from npuverify.core.source import chunks_of
 from npuverify.core.target import Target
 from npuverify.core.tensor import Spec
 from npuverify.core.tolerance import Tolerance
@@ -18,6 +25,8 @@ from npuverify.run.judge.judgement import Judgement
 from npuverify.run.judge.tensor import judge_tensor
 from npuverify.tiling.split import UserSplit
 from npuverify.tiling.split_plan import plan_of_splits
+
+SMALL_ATOL = 0.01  # of the RMS of the expected values
 
 
 def judge_pair(
@@ -43,11 +52,30 @@ def judge_pair(
     shape = max(expected.data.shape, actual.data.shape, key=len) or (1,)
     target = Target(name, Spec(_precision(actual, dtype), shape), expected.data)
     plan = plan_of_splits(split or (), {name: target.spec}, {})
-    comparison = Comparison(actual.data, target, tolerance, third.data if third else None)
+    comparison = Comparison(actual.data, target, _for_small_values(tolerance, target), third.data if third else None)
     tensor = judge_tensor(comparison, actual, partial(Context, plan=plan), has_bound=False)
     if tensor.passed:
         check_shows_work([(comparison, tensor.result)])
     return Judgement(name=name, tensors=[tensor], plan=plan)
+
+
+def _for_small_values(tolerance: Tolerance, target: Target) -> Tolerance:
+    """The default atol suits values near 1. It would let a zero pass for most of a long softmax."""
+    default = Allclose.DEFAULTS.get(target.spec.dtype)
+    if tolerance.rule != "allclose" or tolerance.atol is not None or default is None:
+        return tolerance
+    enough = (default.atol / SMALL_ATOL) ** 2 * target.spec.size
+    squares = 0.0
+    for chunk in chunks_of(target.value):
+        sizes = np.abs(widened(chunk)).astype(np.float64, copy=False)
+        squares += float(np.square(sizes[np.isfinite(sizes)].clip(max=1e100)).sum())
+        if squares >= enough:
+            return tolerance
+    if not squares:
+        return tolerance
+    kind = float_format(target.spec.dtype)
+    atol = max(SMALL_ATOL * sqrt(squares / target.spec.size), 2 * kind.unit * kind.smallest_normal)
+    return replace(tolerance, atol=float(f"{atol:.1g}"))
 
 
 def _check_comparable(actual: DumpedTensor, other: DumpedTensor, whose: str) -> None:
