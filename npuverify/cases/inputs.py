@@ -61,7 +61,7 @@ def is_made_in_pieces(case: Case, name: str) -> bool:
     with _making(case, name):
         fill = _fill_of(case, name)
     if type(fill) is Uniform:
-        return isfinite(fill.low) and isfinite(fill.high)
+        return isfinite(fill.low) and isfinite(fill.high) and not fill.include
     return type(fill) in (Default, Normal, Constant)
 
 

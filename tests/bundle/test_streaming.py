@@ -94,7 +94,10 @@ def test_a_built_in_in_blocks(tmp_path, tiny_blocks, case):
     assert_same_as_whole(case, tmp_path)
 
 
-@pytest.mark.parametrize("fill", [{"dist": "normal", "std": 3}, {"dist": "uniform"}, {"dist": "constant"}])
+@pytest.mark.parametrize(
+    "fill",
+    [{"dist": "normal", "std": 3}, {"dist": "uniform"}, {"dist": "uniform", "include": [5, 7]}, {"dist": "constant"}],
+)
 def test_an_input_of_several_bit_streams(tmp_path, tiny_blocks, fill):
     assert_same_as_whole(small("causal_conv1d", {"seq_len": 70_001}, inputs={"x": fill}), tmp_path)
 
