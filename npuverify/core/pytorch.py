@@ -3,6 +3,8 @@
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from npuverify.core.errors import InputError
@@ -15,26 +17,43 @@ ELSEWHERE = (
 )
 
 
-def import_torch(purpose: str) -> Any:
+def import_torch(purpose: str, elsewhere: str = ELSEWHERE) -> Any:
+    """`elsewhere` is the advice for a torch that is there and cannot be used."""
     try:
         import torch
     except ModuleNotFoundError as error:
         if error.name != "torch":
-            raise InputError(f"{purpose} needs PyTorch, which cannot be imported: {error}. {ELSEWHERE}") from None
+            raise InputError(f"{purpose} needs PyTorch, which cannot be imported: {error}. {elsewhere}") from None
         raise InputError(
             f"{purpose} needs PyTorch, which is not installed. `pip install torch` adds it. "
             "With torch_npu, take the release of torch that it names"
         ) from None
     except (ImportError, RuntimeError, OSError) as error:
-        advice = ELSEWHERE if AUTOLOAD in os.environ else f"Set up CANN, or set {AUTOLOAD}=0 to do without torch_npu"
+        advice = elsewhere if AUTOLOAD in os.environ else f"Set up CANN, or set {AUTOLOAD}=0 to do without torch_npu"
         raise InputError(f"{purpose} needs PyTorch, which cannot be imported: {error}. {advice}") from None
     if not torch_is_usable():
         oldest = ".".join(map(str, OLDEST_TORCH))
-        raise InputError(f"{purpose} needs PyTorch {oldest} or later, and this is {torch.__version__}. {ELSEWHERE}")
+        raise InputError(f"{purpose} needs PyTorch {oldest} or later, and this is {torch.__version__}. {elsewhere}")
     return torch
 
 
+@contextmanager
+def without_device_plugins() -> Iterator[None]:
+    """For work on the CPU alone. Importing torch would import torch_npu, which fails unless CANN is set up."""
+    setting = os.environ.get(AUTOLOAD)
+    os.environ[AUTOLOAD] = "0"
+    try:
+        yield
+    finally:
+        del os.environ[AUTOLOAD]
+        if setting is not None:
+            os.environ[AUTOLOAD] = setting
+
+
 def torch_is_usable() -> bool:
-    """Whether it is imported already, and new enough to be recorded. An older one may crash the process."""
+    """Whether it is imported already, and new enough to be recorded. An older one may crash the process.
+
+    An older one also lets a crafted .pt file run code, in spite of `weights_only`.
+    """
     version = str(getattr(sys.modules.get("torch"), "__version__", ""))
     return tuple(map(int, re.findall(r"\d+", version)[:2])) >= OLDEST_TORCH

@@ -1,6 +1,5 @@
 """Files from torch.save: a tensor, or a list or dict of tensors. Neither torch_npu nor CANN is needed."""
 
-import os
 import pickle
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,19 +11,19 @@ import numpy as np
 from npuverify.core.arrays import FLOAT4_PAIRS, shape_of, to_numpy
 from npuverify.core.dtypes import DTYPES, DType, dtype_of
 from npuverify.core.errors import InputError
+from npuverify.core.pytorch import import_torch, without_device_plugins
 from npuverify.core.source import ByteSource, Stamp
 from npuverify.dumps import names
 from npuverify.dumps.entry import FileEntry
 from npuverify.dumps.guards import check_expansion, check_unchanged, library_errors, unsupported
 from npuverify.dumps.sources import Deferred, Refused
 
-OLDEST_TORCH = "2.6"  # before it, a crafted file could run code in spite of weights_only
-INSTALL = "Run `pip install 'npuverify[torch]'`, or save the tensor as .npy"
-AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
+ELSEWHERE = "Save the tensor as .npy"
 
 
 def read(path: Path) -> list[FileEntry]:
-    torch = _import_torch(path)
+    with without_device_plugins():
+        torch = import_torch(f"{path}: reading it", ELSEWHERE)
     with library_errors(path, "a torch file"):
         saved = _load(torch, path)
         if isinstance(saved, torch.Tensor):
@@ -36,23 +35,6 @@ def read(path: Path) -> list[FileEntry]:
             if isinstance(item, torch.Tensor):
                 entries.append(names.contained_entry(path, name, _source(path, f"{path}:{name}", item), typed=True))
         return entries
-
-
-def _import_torch(path: Path) -> Any:
-    """Without the device plug-ins. torch would import torch_npu, which fails unless CANN is set up."""
-    setting = os.environ.get(AUTOLOAD)
-    os.environ[AUTOLOAD] = "0"
-    try:
-        import torch
-    except ImportError as error:
-        raise InputError(f"{path}: reading it needs torch. {INSTALL}") from error
-    finally:
-        del os.environ[AUTOLOAD]
-        if setting is not None:
-            os.environ[AUTOLOAD] = setting
-    if torch.__version__ < OLDEST_TORCH:  # torch's version string compares as a version
-        raise InputError(f"{path}: reading it safely needs torch {OLDEST_TORCH}, not {torch.__version__}. {INSTALL}")
-    return torch
 
 
 def _load(torch: Any, path: Path) -> Any:
