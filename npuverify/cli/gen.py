@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from npuverify.cli import options
+from npuverify.core.pytorch import without_device_plugins
 
 
 @click.command()
@@ -13,6 +14,7 @@ from npuverify.cli import options
 )
 @options.dense_maps
 @options.json_file
+@without_device_plugins()
 def gen(
     *,
     paths: tuple[Path, ...],

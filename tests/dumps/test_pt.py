@@ -79,7 +79,7 @@ def test_truncated(torch, path, kept):
 @pytest.mark.parametrize("module", [None, SimpleNamespace(__version__="2.1.0")])
 def test_missing_or_old_torch_says_what_to_install(monkeypatch, path, module):
     monkeypatch.setitem(sys.modules, "torch", module)
-    with pytest.raises(InputError, match=r"needs torch.*pip install 'npuverify\[torch\]'"):
+    with pytest.raises(InputError, match=r"needs PyTorch.*(pip install torch|as \.npy)"):
         read_entries(write(path, b""))
 
 
@@ -137,6 +137,18 @@ def test_a_device_plugin_that_cannot_start(torch, path, tmp_path):
     )
     environment = os.environ | {"TORCH_DEVICE_BACKEND_AUTOLOAD": "1"}
     assert subprocess.check_output([sys.executable, "-c", code], text=True, env=environment).split() == ["6.0", "1"]
+
+
+@pytest.mark.parametrize("op", ["torch.tanh", "mine.py:tanh"])
+def test_gen_does_without_a_device_plugin_too(torch, tmp_path, op):
+    write(tmp_path / "npu-1.dist-info/METADATA", b"Metadata-Version: 2.1\nName: npu\nVersion: 1\n")
+    write(tmp_path / "npu-1.dist-info/entry_points.txt", b"[torch.backends]\nnpu = needs_cann:start\n")
+    write(tmp_path / "mine.py", b"from torch import tanh")
+    write(tmp_path / "case.yaml", f"{{op: '{op}', inputs: {{arg0: [8]}}}}".encode())
+    code = "from npuverify.cli import main; main(['gen', 'case.yaml', '-o', 'golden'])"
+    environment = os.environ | {"TORCH_DEVICE_BACKEND_AUTOLOAD": "1"}
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment, check=True)
+    assert list(tmp_path.glob("golden/*/golden.h5"))
 
 
 def test_pairs_of_float4_are_judged_in_memory_too(torch):
