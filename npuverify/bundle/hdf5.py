@@ -75,7 +75,7 @@ class Writer:
 
     def _add_target(self, name: str, target: Target) -> None:
         parts = {"value": target.value, "bound": target.bound, "mask": target.mask, "defined": target.defined}
-        parts |= {"strict_bound": target.strict_bound, "own": target.own}
+        parts |= {"strict_bound": target.strict_bound, "own": target.own, "copies": target.copies}
         if target.runs is not None:
             parts["runs"] = ArraySource(target.runs)
         if target.alternatives is not None:
@@ -168,6 +168,7 @@ class Reader:
             defined=parts.get("defined"),
             strict_bound=parts.get("strict_bound"),
             own=parts.get("own"),
+            copies=parts.get("copies"),
             fault=group.attrs.get("reference_fault"),
             pattern=partial(PatternLimits, **json.loads(group.attrs["pattern"])) if "pattern" in group.attrs else None,
         )

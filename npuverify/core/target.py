@@ -65,6 +65,7 @@ class Target:
     strict_bound: Source | None = None  # that under `compute: float32`, if it is another
     pattern: Callable[[], PatternLimits] | None = None  # It is there if the bound allows for narrow roundings.
     own: Source | None = None  # the result of the reference's own run, which passes too
+    copies: Source | None = None  # each Inf and NaN that the reference only moves, and zero elsewhere
     fault: ReferenceFault | None = None
     unordered: int | None = None  # the axis along which any order is right, from 0
     runs: np.ndarray | None = None  # rows of (element offset in the region, length, core)

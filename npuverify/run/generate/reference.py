@@ -12,6 +12,7 @@ from npuverify.core.target import Target
 from npuverify.operators.interface import Inputs
 from npuverify.run.generate.answers import Outputs, outputs_in, outputs_of
 from npuverify.run.generate.blocks import Block
+from npuverify.run.generate.copies import with_copies
 from npuverify.run.generate.targets import make_target
 
 
@@ -45,6 +46,8 @@ class Reference:
         for name, answer in outputs.answers(precision, self.case.platform).items():
             saturates = bool(tolerance_on_platform(self.case, name).saturate)
             targets[name] = make_target(name, outputs.by_name[name], answer, inputs=inputs, saturates=saturates)
+            if outputs.recording and name in outputs.recording.results:
+                targets[name] = with_copies(targets[name], answer.expected.value, outputs.recording)
         return targets
 
     def _own(self, inputs: Inputs) -> Inputs:
