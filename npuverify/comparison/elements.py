@@ -90,6 +90,9 @@ class Comparison:
     def _chunk(self, raw: np.ndarray, stored: np.ndarray, span: slice) -> Chunk:
         actual = raw.astype(self._working, copy=False)
         expected = self._as_the_rule_sees(stored.astype(self._working, copy=False))
+        if self._saturates and self.target.copies is not None:  # A kernel that only moves them does not saturate them.
+            copies = self._read_judged(self.target.copies, span).astype(self._working)
+            expected = np.where((copies != 0) & self._same(actual, copies), copies, expected)
         if self._working.kind == "c":
             actual, expected, magnitude, error = worse_part(actual, expected)
         else:
@@ -203,6 +206,8 @@ class Comparison:
     def _with_own_run(self, examined: Examined, own: Source, span: slice) -> Examined:
         """What the reference itself gives is right."""
         is_own = examined.wrong & (self._read_judged(self.actual, span) == self._read_judged(own, span))
+        if self._saturates:  # The reference's own run does not saturate.
+            is_own &= np.isfinite(examined.actual)
         limit = np.where(is_own, examined.finite.error, examined.limit)
         return structs.replace(examined, limit=limit, wrong=examined.wrong & ~is_own)
 

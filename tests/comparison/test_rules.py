@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import golden, need
+from support import golden, need, write
 
 import npuverify as nv
 from npuverify.core.dtypes import round_to
@@ -108,6 +108,41 @@ def test_float16_overflow_is_inf_unless_the_launch_saturates():
         nv.compare(bundle, out, saturate=mode).passed for out in (overflowed, saturated) for mode in (False, True)
     ]
     assert verdicts == [True, False, False, True]
+
+
+SPECIAL = np.array([[-INF, NAN, INF, 6e4, *np.linspace(0.1, 3, 60)]], np.float16)
+
+
+@pytest.mark.parametrize("rule", ["bound", "exact"])
+@pytest.mark.parametrize(
+    ("function", "is_a_copy"),
+    [
+        (lambda x: x.T, True),
+        (lambda x: x.astype(np.float32)[:, ::-1].astype(np.float16), True),
+        (lambda x: np.where(x > 1, x, np.float16(-INF)), True),
+        (lambda x: x + x, False),
+        (lambda x: np.where(x > 1, x * x * x + x, np.float16(0)), False),
+    ],
+)
+def test_a_chip_that_saturates_keeps_only_the_inf_and_nan_that_it_moves(function, is_a_copy, rule):
+    given = {"x": {"values": SPECIAL.tolist(), "dtype": "float16"}}
+    bundle = nv.generate({"op": function, "platform": "ascend310p3", "inputs": given, "tolerance": rule})
+    with np.errstate(all="ignore"):
+        result = function(SPECIAL)
+    assert nv.compare(bundle, result).passed == is_a_copy
+    assert nv.compare(bundle, np.nan_to_num(result)).passed
+
+
+def test_copies_are_known_by_element_and_in_a_stored_bundle(tmp_path):
+    source = "import numpy as np\ndef join(x): return np.concatenate([x, x + x])"
+    given = {"x": {"values": SPECIAL.tolist(), "dtype": "float16"}}
+    nv.generate({"op": f"{write(tmp_path / 'join.py', source)}:join", "inputs": given}, folder=tmp_path / "golden")
+    bundle = nv.open_bundle(tmp_path / "golden")
+    with np.errstate(all="ignore"):
+        doubled = SPECIAL + SPECIAL
+    clamped = np.nan_to_num(doubled)
+    halves = [(SPECIAL, clamped), (SPECIAL, doubled), (np.abs(SPECIAL), clamped)]
+    assert [nv.compare(bundle, np.concatenate(pair), saturate=True).passed for pair in halves] == [True, False, False]
 
 
 def test_an_element_with_no_finite_bound_never_passes_unjudged():
