@@ -8,7 +8,7 @@ import importlib.util
 import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -75,7 +75,7 @@ def _differs(path: Path, source: bytes) -> bool:
 
 
 class UserFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, make_loader: Callable[[str, str], SourceFileLoader] = SourceFileLoader) -> None:
         self.path = path
         self.is_expired = False
         self._sources: dict[Path, bytes] = {}  # of the file and its own modules, as they were run
@@ -86,7 +86,7 @@ class UserFile:
         self._others_path: list[str] = []
 
         name = f"npuverify_file_{xxhash.xxh3_64_hexdigest(bytes(path))}"
-        loader = SourceFileLoader(name, str(path))
+        loader = make_loader(name, str(path))
         self.module = importlib.util.module_from_spec(ModuleSpec(name, loader, origin=str(path)))
         self.module.__file__ = str(path)
         sys.modules[name] = self.module
