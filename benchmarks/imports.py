@@ -17,9 +17,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import npuverify as nv
-from npuverify.cases.importers.importing import importer
-from npuverify.cases.importers.model import TOO_LARGE, largest_of
-from npuverify.cases.importers.sources import find_sources
+from npuverify.importers.importing import importer
+from npuverify.importers.model import TOO_LARGE, largest_of
+from npuverify.importers.sources import find_sources
 
 MAX_ELEMENTS = 65_536
 FORMATS = {".json": "ATK", ".csv": "TTK", ".yaml": "cann-bench"}

@@ -8,8 +8,8 @@ from importers.suites import imported, ttk_file, write
 from support import cli
 
 import npuverify as nv
-from npuverify.cases.importers import writing
 from npuverify.core.dtypes import float_format
+from npuverify.importers import writing
 
 GOLDEN = """
 __golden__ = {"kernel": {"double": "double"}}

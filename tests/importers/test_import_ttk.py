@@ -7,8 +7,8 @@ from importers.suites import imported, ttk_file
 from support import need
 
 import npuverify as nv
-from npuverify.cases.importers.literals import parse_literal
 from npuverify.core.errors import InputError
+from npuverify.importers.literals import parse_literal
 
 GOLDEN = """
 import numpy as np

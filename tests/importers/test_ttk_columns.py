@@ -8,7 +8,7 @@ from importers.suites import imported, ttk_file, write
 from support import need
 
 import npuverify as nv
-from npuverify.cases.importers.ttk_rows import Row
+from npuverify.importers.ttk_rows import Row
 
 GOLDEN = """
 import numpy as np

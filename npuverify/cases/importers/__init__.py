@@ -1,1 +1,1 @@
-"""Case files from the suites of other tools: ATK, TTK and cann-bench. Nothing else in npuverify knows these."""
+"""The name under which the files that `import` has written find their `adapters`. It must not change."""

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from npuverify.cases.importers.importing import Imported
 from npuverify.core import words
+from npuverify.importers.importing import Imported
 
 Line = list[tuple[str, str]]
 

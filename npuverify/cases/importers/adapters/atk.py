@@ -9,11 +9,9 @@ from typing import Any
 
 from npuverify.cases.importers.adapters import atk_stand_ins
 from npuverify.cases.importers.adapters.atk_stand_ins import InputDataset
-from npuverify.cases.importers.adapters.code import generators_restored, run_file
-from npuverify.cases.importers.model import members_of
+from npuverify.cases.importers.adapters.code import generators_restored, members_of, run_file
 from npuverify.core.arrays import is_tensor
 from npuverify.core.errors import InputError
-from npuverify.operators.user_code.errors import wrap_user_errors
 
 
 class Executor:
@@ -25,12 +23,11 @@ class Executor:
         """`tuples` names the arguments that ATK passes as tuples, and `hints` those of the dtype `non_param`."""
         self.tuples = tuples
         self.hints = hints
-        self.file = file.resolve()
         self.api_name = api_name
         with atk_stand_ins.in_place_of_atk() as registered:
-            run_file(self.file)
+            self.code = run_file(file.resolve())
         if api_type not in registered:
-            raise InputError(f"{self.file} registers no executor {api_type!r}")
+            raise InputError(f"{self.code.path} registers no executor {api_type!r}")
         self.executor_class = registered[api_type]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -82,7 +79,7 @@ class Executor:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        with wrap_user_errors(self.file), atk_stand_ins.in_place_of_atk():
+        with self.code.running(), atk_stand_ins.in_place_of_atk():
             yield
 
     def _new(self) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from npuverify.cases.importers.adapters.absent import standing_in
-from npuverify.cases.importers.torch_names import check_is_tensor_function
+from npuverify.cases.importers.adapters.torch_names import check_is_tensor_function
 from npuverify.core.arrays import is_tensor
 from npuverify.core.pytorch import import_torch
 

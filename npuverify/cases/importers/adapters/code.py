@@ -1,4 +1,7 @@
-"""Running another tool's Python file."""
+"""Running another tool's Python file.
+
+An adapter lets the exceptions of that code through, since the recording tries a wider dtype after some of them.
+"""
 
 import ast
 import inspect
@@ -6,25 +9,25 @@ import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from npuverify.cases.importers.adapters.absent import standing_in
 from npuverify.core.errors import InputError
-from npuverify.operators.user_code.errors import wrap_user_errors
+from npuverify.operators.user_code.modules import UserFile
 
 
-def run_file(file: Path) -> ModuleType:
+def run_file(file: Path) -> UserFile:
     """A package that is not installed stops the file only where it is used. Many import one for a single dtype."""
     missing: list[str] = []
     while True:
         try:
             with standing_in(missing, {}):
-                return _run(file)
+                return UserFile(file, _OldConversionsLoader)
         except InputError as error:
             name = error.__cause__.name if isinstance(error.__cause__, ModuleNotFoundError) else None
             if not name or "." in name or name in missing:
@@ -32,18 +35,13 @@ def run_file(file: Path) -> ModuleType:
             missing.append(name)
 
 
-def _run(file: Path) -> ModuleType:
-    """It can import the files beside it."""
-    module = ModuleType(f"npuverify_imported_{xxhash.xxh3_64_hexdigest(bytes(file))}")
-    module.__file__ = str(file)
-    sys.modules[module.__name__] = module
-    if str(file.parent) not in sys.path:
-        sys.path.append(str(file.parent))
-    source = file.read_bytes()
-    vars(module)[_as_scalar.__name__] = _as_scalar
-    with wrap_user_errors(file):
-        exec(compile(_with_old_conversions(ast.parse(source, file)), file, "exec", dont_inherit=True), vars(module))
-    return module
+class _OldConversionsLoader(SourceFileLoader):
+    def source_to_code(self, data: bytes, path: str) -> CodeType:  # type: ignore[override]
+        return compile(_with_old_conversions(ast.parse(data, path)), path, "exec", dont_inherit=True)
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)[_as_scalar.__name__] = _as_scalar
+        super().exec_module(module)
 
 
 def _with_old_conversions(tree: ast.Module) -> ast.Module:
@@ -57,6 +55,12 @@ def _with_old_conversions(tree: ast.Module) -> ast.Module:
 
 def _as_scalar(value: Any) -> Any:
     return value.reshape(()) if getattr(value, "ndim", 0) and getattr(value, "size", None) == 1 else value
+
+
+def members_of(argument: Any) -> list[Any]:
+    if isinstance(argument, list | tuple):
+        return [member for member in argument if member is not None]
+    return [] if argument is None else [argument]
 
 
 def keywords_for(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:

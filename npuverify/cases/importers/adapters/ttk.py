@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from npuverify.cases.importers.adapters.absent import standing_in
-from npuverify.cases.importers.adapters.code import keywords_for, run_file
-from npuverify.cases.importers.model import members_of
+from npuverify.cases.importers.adapters.code import keywords_for, members_of, run_file
 from npuverify.core.arrays import to_numpy, to_torch
-from npuverify.core.dtypes import dtype_of, is_float
+from npuverify.core.dtypes import dtype_of
 from npuverify.core.errors import InputError
-from npuverify.operators.user_code.errors import wrap_user_errors
+from npuverify.operators.user_code.modules import UserFile
 
 DTYPE_PACKAGES = {
     "ml_dtypes": ("bfloat16", "int4", "float8_e4m3fn", "float8_e5m2"),
@@ -39,13 +38,12 @@ class KernelGolden:
         input_maker_file: Path | None = None,
     ) -> None:
         """`results` are the positions of those that the case has an output for, if it states its outputs."""
-        self.file = file.resolve()
         self.inputs = inputs
         self.results = results
-        self.golden = _function_in(self.file, function)
-        self.spec = _defined_in(spec_file.resolve(), spec) if spec and spec_file else None
+        self.golden = _function_in(file, function)
+        self.spec = _defined_in(_loaded(spec_file), spec) if spec and spec_file else None
         if input_maker and input_maker_file:
-            self.input_maker = _function_in(input_maker_file.resolve(), input_maker)
+            self.input_maker = _function_in(input_maker_file, input_maker)
 
     def __call__(self, /, **arguments: Any) -> Any:
         return members_of(self.for_each_output(**arguments)) if self.results else self._call(self.golden, arguments)
@@ -72,8 +70,8 @@ class KernelGolden:
     def _call(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         arrays = [arguments[name] for name in self.inputs]
         keywords = {name: value for name, value in arguments.items() if name not in self.inputs}
-        with _running(self.file):
-            return function(*arrays, **keywords_for(function, keywords | _dtypes_as_widened(arrays, keywords)))
+        with _in_place_of_ttk():
+            return function(*arrays, **keywords_for(function, keywords))
 
 
 class ApiGolden(KernelGolden):
@@ -92,12 +90,12 @@ class ApiGolden(KernelGolden):
         positional = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
         defaults = [None if each.default is each.empty else each.default for each in positional]
         ordered = [keywords.pop(name, default) for name, default in zip(self.inputs, defaults)]
-        with _running(self.file):
+        with _in_place_of_ttk():
             return function(*ordered, **keywords_for(function, keywords))
 
 
 @contextmanager
-def _running(file: Path) -> Iterator[None]:
+def _in_place_of_ttk() -> Iterator[None]:
     """Goldens import a few helpers from `ttk.utilities`."""
     known: dict[str, Any] = {
         f"numpy_{name}": lambda package=package, name=name: getattr(import_module(package), name)
@@ -106,25 +104,30 @@ def _running(file: Path) -> Iterator[None]:
     }
     known["numpy_to_torch_tensor"] = lambda array: None if array is None else to_torch(array)
     known["torch_to_numpy_tensor"] = lambda tensor: None if tensor is None else to_numpy(tensor)
-    with wrap_user_errors(file), standing_in(["ttk"], known):
+    with standing_in(["ttk"], known):
         yield
 
 
-def _defined_in(file: Path, dotted: str) -> Any:
-    with _running(file):
-        found: Any = run_file(file)
+def _loaded(file: Path) -> UserFile:
+    with _in_place_of_ttk():
+        return run_file(file.resolve())
+
+
+def _defined_in(code: UserFile, dotted: str) -> Any:
+    found: Any = code.module
     for name in dotted.split("."):
         if not hasattr(found, name):
-            raise InputError(f"{file} registers {dotted}, and does not define it")
+            raise InputError(f"{code.path} registers {dotted}, and does not define it")
         found = getattr(found, name)
     return found
 
 
 def _function_in(file: Path, dotted: str) -> Callable[..., Any]:
-    found = _defined_in(file, dotted)
+    code = _loaded(file)
+    found = _defined_in(code, dotted)
     if isinstance(found, str | type):
         raise InputError(f"{dotted} is a class or the name of an API. Accepted: a function")
-    return found
+    return code.running()(found)
 
 
 def _flattened(returned: Any) -> list[Any]:
@@ -146,23 +149,3 @@ def _blank(form: Any, in_numpy: bool) -> Any:
         return None
     zeros = np.zeros(form["shape"], dtype_of(form["dtype"]).numpy)
     return zeros if in_numpy else to_torch(zeros)
-
-
-def _dtypes_as_widened(arrays: list[Any], keywords: dict[str, Any]) -> dict[str, Any]:
-    """A golden that is told of float16 casts to it. So where floats arrive wider, it is told of that wider dtype."""
-    if "input_dtypes" not in keywords:
-        return {}
-    arrived = [dtype_of(array.dtype) for argument in arrays for array in members_of(argument)]
-    stated = [dtype_of(name) for name in _flattened(keywords["input_dtypes"]) if name and is_float(name)]
-    widest = max((dtype.numpy.itemsize for dtype in stated), default=0)
-    floats = {dtype.name for dtype in arrived if dtype.is_float}
-    is_widened = len(floats) == 1 and np.dtype(np.float32).itemsize <= dtype_of(min(floats)).numpy.itemsize > widest
-    if not is_widened:
-        return {}
-    return {key: _widened(keywords[key], min(floats)) for key in ("input_dtypes", "output_dtypes") if key in keywords}
-
-
-def _widened(names: Any, wide: str) -> Any:
-    if isinstance(names, list):
-        return [_widened(name, wide) for name in names]
-    return wide if names and is_float(names) and dtype_of(names).bits > 8 else names

@@ -6,8 +6,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from npuverify.cases.importers.reading import read_source
 from npuverify.core.errors import InputError
+from npuverify.importers.reading import read_source
 
 MAX_CHARACTERS = 100_000
 WORDS = {"inf": float("inf"), "nan": float("nan"), "true": True, "false": False, "none": None, "null": None}

@@ -9,10 +9,10 @@ from typing import Any
 import xxhash
 
 from npuverify.cases.document import MAX_BYTES
-from npuverify.cases.importers.model import Source
 from npuverify.cases.stamped import check_stamp, write_stamped_text
 from npuverify.cases.write import entries_as_yaml
 from npuverify.core import words
+from npuverify.importers.model import Source
 
 COMMAND = "import"
 CASES_PER_FILE = 1000

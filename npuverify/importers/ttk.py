@@ -7,13 +7,14 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from npuverify.cases.importers import tensors
-from npuverify.cases.importers.model import Adapter, Argument, Draft, Output, SourceCase, members_of
-from npuverify.cases.importers.platforms import platform_of
-from npuverify.cases.importers.torch_names import check_is_tensor_function
-from npuverify.cases.importers.ttk_plugins import Parameter, Plugin, find_plugin
-from npuverify.cases.importers.ttk_rows import Row, flat, is_tensor_list, read_rows, stored_dtype, with_values
+from npuverify.cases.importers.adapters.code import members_of
+from npuverify.cases.importers.adapters.torch_names import check_is_tensor_function
 from npuverify.core.errors import InputError
+from npuverify.importers import tensors
+from npuverify.importers.model import Adapter, Argument, Draft, Output, SourceCase
+from npuverify.importers.platforms import platform_of
+from npuverify.importers.ttk_plugins import Parameter, Plugin, find_plugin
+from npuverify.importers.ttk_rows import Row, flat, is_tensor_list, read_rows, stored_dtype, with_values
 from npuverify.operators.function.calling import member_names
 
 FindPlugin = Callable[[str, str], Plugin]
@@ -261,10 +262,7 @@ def _context(row: Row, plugin: Plugin) -> dict[str, Any]:
         context["scalar_dtypes"] = _spelled_out(row.listed("scalar_dtypes"))
     series = next((name for name in row.listed("soc_series") if not str(name).startswith("-")), DEFAULT_SERIES)
     context |= {"short_soc_version": series, "full_soc_version": series, "testcase_name": row.name}
-    wanted = set(plugin.words)
-    if "output_dtypes" in wanted:  # the adapter tells from these how far the inputs have been widened
-        wanted.add("input_dtypes")
-    return {name: context[name] for name in sorted(context) if name in wanted}
+    return {name: context[name] for name in sorted(context) if name in plugin.words}
 
 
 def _spelled_out(names: Any) -> Any:

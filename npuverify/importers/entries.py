@@ -9,8 +9,9 @@ from typing import Any
 
 import xxhash
 
-from npuverify.cases.importers.model import Adapter, Argument, Draft
 from npuverify.core.dtypes import dtype_of
+from npuverify.importers.model import Adapter, Argument, Draft
+from npuverify.operators.function.calling import member_names
 from npuverify.operators.function.record import DEFAULT_DTYPE
 from npuverify.operators.user_code.paths import relative_to
 
@@ -30,17 +31,20 @@ def entry_of(draft: Draft, adapter_file: Path, folder: Path) -> dict[str, Any]:
         "arrays": draft.arrays,
         "platform": draft.platform,
         "dtype": dtype,
-        "inputs": {name: _without_dtype(argument, dtype) for name, argument in draft.inputs.items()},
+        "inputs": {name: _input(name, argument, dtype, draft.scratch) for name, argument in draft.inputs.items()},
         "attrs": draft.attrs,
         "tags": draft.tags,
     }
     return {key: value for key, value in entry.items() if value}
 
 
-def _without_dtype(argument: Argument, dtype: str) -> Any:
+def _input(name: str, argument: Argument, dtype: str, scratch: Sequence[str]) -> Any:
     if isinstance(argument, list):
-        return [_without_dtype(member, dtype) for member in argument]
-    return argument and {key: value for key, value in argument.items() if (key, value) != ("dtype", dtype)}
+        return [_input(*member, dtype, scratch) for member in zip(member_names(name, len(argument)), argument)]
+    if argument is None:
+        return None
+    entry = {key: value for key, value in argument.items() if (key, value) != ("dtype", dtype)}
+    return entry | {"scratch": True} if name in scratch else entry
 
 
 def object_name(adapter: Adapter) -> str:

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from npuverify.cases.document import read_documents
-from npuverify.cases.importers import tensors
-from npuverify.cases.importers.literals import parse_module
-from npuverify.cases.importers.model import Adapter, Argument, Draft, Output, SourceCase, Tensor
-from npuverify.cases.importers.tensors import Fill, number_of
 from npuverify.cases.value import Value
 from npuverify.core.dtypes import DType
 from npuverify.core.errors import InputError
 from npuverify.core.files import naming_os_errors
+from npuverify.importers import tensors
+from npuverify.importers.literals import parse_module
+from npuverify.importers.model import Adapter, Argument, Draft, Output, SourceCase, Tensor
+from npuverify.importers.tensors import Fill, number_of
 
 PROTO = "proto.yaml"
 CASES = "cases.yaml"

@@ -6,6 +6,9 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+from npuverify.cases.importers.adapters.code import members_of
+from npuverify.operators.user_code.paths import file_and_name, is_path
+
 TOO_LARGE = "too large"
 
 Tensor = dict[str, Any]  # as a case file has it: shape, dtype and fill
@@ -43,12 +46,20 @@ class Draft:
     prepare: bool = False  # whether the adapter rewrites the inputs
     outputs: list[Output] = field(default_factory=list)  # empty if the source says nothing of them
     in_place: list[str] = field(default_factory=list)  # the inputs that results are written over
+    scratch: list[str] = field(default_factory=list)  # the other inputs that the reference changes
     rule: dict[str, Any] | None = None  # the source's pass rule, as a `tolerance`
     rule_name: str = ""  # what the source calls it
     platform: str | None = None
     tags: list[str] = field(default_factory=list)
     note: str = ""
     remarks: list[str] = field(default_factory=list)  # what is not carried over
+
+    @property
+    def code_file(self) -> Path | None:
+        """The other tool's code that it runs, if there is any."""
+        if isinstance(self.op, Adapter):
+            return self.op.file
+        return file_and_name(self.op)[0] if is_path(self.op) else None
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -75,12 +86,6 @@ class Source:
     path: Path
     stem: str  # of the files that are written
     cases: Callable[[], Iterator[SourceCase]]
-
-
-def members_of(argument: Any) -> list[Any]:
-    if isinstance(argument, list | tuple):
-        return [member for member in argument if member is not None]
-    return [] if argument is None else [argument]
 
 
 def largest_of(shapes: Any) -> int:

@@ -9,13 +9,13 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from npuverify.cases.importers import atk_values
-from npuverify.cases.importers.literals import parse_module
-from npuverify.cases.importers.model import Adapter, Argument, Draft, SourceCase
-from npuverify.cases.importers.platforms import platform_of
-from npuverify.cases.importers.reading import read_source
-from npuverify.cases.importers.torch_names import check_is_tensor_function
+from npuverify.cases.importers.adapters.torch_names import check_is_tensor_function
 from npuverify.core.errors import InputError
+from npuverify.importers import atk_values
+from npuverify.importers.literals import parse_module
+from npuverify.importers.model import Adapter, Argument, Draft, SourceCase
+from npuverify.importers.platforms import platform_of
+from npuverify.importers.reading import read_source
 
 TENSOR_TYPES = ("tensor", "tensors", "tensor_tuple")
 BIT_EXACT = ("md5", "equal", "binary_standard_v2")

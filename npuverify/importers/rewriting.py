@@ -1,20 +1,22 @@
 """What only a source's code can tell of a case: the arguments that the kernel gets, and the results that count."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from npuverify.cases.importers.model import Adapter, Draft, members_of
-from npuverify.cases.importers.runs import Runs, at_least_float32
-from npuverify.cases.importers.tensors import closed_range, tensor_entry
+from npuverify.cases.importers.adapters.code import members_of
 from npuverify.cases.inputs import make_inputs
 from npuverify.cases.model import Case
 from npuverify.cases.prepare import seeded
 from npuverify.core.arrays import in_stored_dtype, is_tensor, to_numpy, to_torch, widened
 from npuverify.core.dtypes import dtype_of
 from npuverify.core.errors import InputError
+from npuverify.importers.model import Adapter, Draft
+from npuverify.importers.tensors import closed_range, tensor_entry
 from npuverify.operators.function.calling import arguments_of, attribute_as_data, call_with
+from npuverify.operators.function.results import flattened
 from npuverify.operators.interface import Inputs
 from npuverify.operators.user_code.modules import imports_of
 from npuverify.recording.record import results_agree
@@ -59,8 +61,8 @@ def with_ttk_spec(draft: Draft, case: Case, inputs: Inputs) -> Draft:
         raise InputError("the spec has a pre_compare, which changes the kernel's results before they are compared")
     try:
         results = _called(case, "for_each_output", _arguments(case, inputs), seed=case.seed)
-    except InputError:  # torch may lack a 16-bit float on a CPU
-        results = _called(case, "for_each_output", _arguments(case, at_least_float32(inputs)), seed=case.seed)
+    except (RuntimeError, TypeError):  # torch may lack a 16-bit float on a CPU
+        results = _called(case, "for_each_output", _arguments(case, _at_least_float32(inputs)), seed=case.seed)
     standards = getattr(spec, "tolerance", None) or {}
     outputs = []
     remarks = list(draft.remarks)
@@ -78,16 +80,30 @@ def with_ttk_spec(draft: Draft, case: Case, inputs: Inputs) -> Draft:
     return replace(draft, outputs=outputs, remarks=remarks, rule={"rule": "exact"}, rule_name="TTK's binary_equal")
 
 
+def results_in(returned: Any) -> list[Any]:
+    """In the order of the outputs."""
+    named = flattened(returned if isinstance(returned, Mapping) else {"out": returned})
+    if not named:
+        raise InputError("the reference returns nothing")
+    return list(named.values())
+
+
+def _at_least_float32(inputs: Inputs) -> Inputs:
+    dtypes = {name: dtype_of(values.dtype) for name, values in inputs.items()}
+    narrow = [name for name, dtype in dtypes.items() if dtype.is_float and dtype.bits < 32]
+    return {**inputs, **{name: inputs[name].astype(np.float32) for name in narrow}}
+
+
 def _check_result_follows_inputs(case: Case, inputs: Inputs) -> None:
     """The executor may compute from something that it noted while it rewrote the inputs, and not from them."""
     try:
         in_atk = _called(case, "as_in_atk", _arguments(case, inputs), seed=case.seed)
-    except InputError:  # torch may lack a 16-bit float on a CPU
-        inputs = at_least_float32(inputs)
+    except (RuntimeError, TypeError):  # torch may lack a 16-bit float on a CPU
+        inputs = _at_least_float32(inputs)
         in_atk = _called(case, "as_in_atk", _arguments(case, inputs), seed=case.seed)
     rewritten = _called(case, "rewritten", _arguments(case, inputs), seed=case.seed)
     ours = _called(case, "__call__", rewritten, seed=case.seed + 1)
-    results = [[widened(to_numpy(each)) for each in Runs(case, inputs).listed(side)] for side in (in_atk, ours)]
+    results = [[widened(to_numpy(each)) for each in results_in(side)] for side in (in_atk, ours)]
     if len(results[0]) != len(results[1]) or not all(map(results_agree, *results)):
         raise InputError("the executor rewrites its inputs, and its result does not follow from them alone")
 

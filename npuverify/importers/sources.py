@@ -6,17 +6,17 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from npuverify.cases.importers import atk, cann_bench, ttk
-from npuverify.cases.importers.model import Source, SourceCase
-from npuverify.cases.importers.reading import decoded
 from npuverify.core.errors import InputError
+from npuverify.importers import atk, cann_bench, kernelbench, ttk
+from npuverify.importers.model import Source, SourceCase
+from npuverify.importers.reading import decoded
 
 HEAD_BYTES = 1 << 16
 ATK_START = re.compile(r'\s*\[\s*\{.*"(api_type|range_values)"', re.DOTALL)
 TTK_COLUMN = re.compile("input_shapes|stc_inputs|tensor_view_shapes", re.IGNORECASE)
 TABLES = (".csv", ".tsv")
 WORKBOOKS = (".xlsx", ".xls")
-ACCEPTED = "ATK's JSON, TTK's CSV, or a cann-bench folder with proto.yaml and cases.yaml"
+ACCEPTED = "ATK's JSON, TTK's CSV, a cann-bench folder with proto.yaml and cases.yaml, or a problem of KernelBench"
 
 
 def find_sources(paths: Iterable[Path]) -> list[Source]:
@@ -45,6 +45,8 @@ def _files_under(folder: Path) -> Iterator[Path]:
 def _looks_like_a_suite(file: Path) -> bool:
     """In doubt it does, so that a file which cannot be read is listed with the reason."""
     suffix = file.suffix.lower()
+    if suffix == ".py" and file.is_file() and os.access(file, os.R_OK):
+        return kernelbench.is_problem(file)
     if suffix not in (".json", *TABLES) or not file.is_file():
         return suffix in WORKBOOKS or (file.name == cann_bench.CASES and file.with_name(cann_bench.PROTO).is_file())
     if file.name.startswith("atk_" if suffix == ".json" else "ttk_") or not os.access(file, os.R_OK):
@@ -58,7 +60,8 @@ def _source(file: Path) -> Source:
     if file.name in (cann_bench.CASES, cann_bench.PROTO):
         cases = file.with_name(cann_bench.CASES)
         return Source(path=cases, stem=file.resolve().parent.name, cases=partial(cann_bench.read_cases, cases))
-    read = {".json": atk.read_cases, **dict.fromkeys(TABLES, ttk.read_cases)}.get(file.suffix.lower(), _refuse)
+    readers = {".json": atk.read_cases, ".py": kernelbench.read_cases, **dict.fromkeys(TABLES, ttk.read_cases)}
+    read = readers.get(file.suffix.lower(), _refuse)
     return Source(path=file, stem=file.stem, cases=partial(read, file))
 
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from npuverify.cases.importers import tensors
-from npuverify.cases.importers.literals import parse_literal
-from npuverify.cases.importers.model import Argument, Tensor
-from npuverify.cases.importers.reading import csv_records, read_source
-from npuverify.cases.importers.tensors import Fill, number_of
 from npuverify.core.dtypes import E8M0, DType
 from npuverify.core.errors import InputError
+from npuverify.importers import tensors
+from npuverify.importers.literals import parse_literal
+from npuverify.importers.model import Argument, Tensor
+from npuverify.importers.reading import csv_records, read_source
+from npuverify.importers.tensors import Fill, number_of
 
 OLD_COLUMNS = {
     "stc_inputs": "input_shapes",

@@ -1,24 +1,27 @@
 """From the files of other tools to case files. Every case is imported, or listed with its reason."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from npuverify.cases.importers.entries import adapter_code, entry_of, object_name
-from npuverify.cases.importers.model import TOO_LARGE, Adapter, Draft, Source, SourceCase, largest_of, members_of
-from npuverify.cases.importers.trial import Tried, check_draft, outputs_entry
-from npuverify.cases.importers.worker import Worker
-from npuverify.cases.importers.writing import Destination, plain
+from npuverify.cases.importers.adapters.code import members_of
 from npuverify.core import words
 from npuverify.core.errors import InputError
-from npuverify.operators.user_code.paths import is_path
+from npuverify.importers import kernelbench
+from npuverify.importers.confinement import Result, confined
+from npuverify.importers.entries import adapter_code, entry_of, object_name
+from npuverify.importers.model import TOO_LARGE, Adapter, Draft, Source, SourceCase, largest_of
+from npuverify.importers.trial import Tried, check_draft, outputs_entry, try_draft
+from npuverify.importers.writing import Destination, plain
+from npuverify.run.worker import Worker
 
 ALWAYS_TRIED = 1 << 18  # elements of the largest tensor. A trial then takes a fraction of a second
-MOST_TRIED = 1 << 24  # for a case that is like no smaller one, and whose reference was not written for float64
+MOST_TRIED = 1 << 24  # for a case that is like no smaller one, and that cannot be written without a trial
+TIMEOUT_SECONDS = 120
 MAX_ID = 100
 MAX_NOTE = 500
 NOT_TRIED = "too large to be tried at import"
@@ -53,8 +56,13 @@ class Imported:
 
 @contextmanager
 def importer(folder: Path, *, run_code: bool, max_elements: int | None) -> Iterator["Importer"]:
-    with TemporaryDirectory() as scratch, closing(Worker(Path(scratch).resolve(), max_elements)) as worker:
+    with TemporaryDirectory() as scratch, closing(_worker_in(Path(scratch))) as worker:
         yield Importer(folder=folder, run_code=run_code, max_elements=max_elements, worker=worker)
+
+
+def _worker_in(scratch: Path) -> Worker:
+    """The references leave there whatever they write or print."""
+    return Worker("the reference", cwd=scratch, log=scratch / "log")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,26 +126,32 @@ class Importer:
             return f"{error} is missing"
         except (TypeError, ValueError, AttributeError, IndexError, ArithmeticError, RecursionError) as error:
             return f"is not in the form that its format has: {error}"  # any value of the file may be of any type
-        is_code = isinstance(draft.op, Adapter) or is_path(draft.op)
-        return NEEDS_CODE if is_code and not self.run_code else draft
+        if draft.code_file and not self.run_code:
+            return NEEDS_CODE
+        return draft
 
     def _tried(self, draft: Draft, vouching: dict[str, Tried | None]) -> Tried:
         """`vouching` has a case of each kind that has been tried, or None once one of that kind has failed."""
+        if isinstance(draft.op, Adapter) and draft.op.module == "kernelbench":
+            draft = self._in_worker(kernelbench.described, draft)
         kind = _kind_of(draft)
         if draft.largest > ALWAYS_TRIED:
             like = vouching.get(kind)
-            takes_float64 = not isinstance(draft.op, Adapter) or draft.op.module == "cann_bench"
-            if like or (takes_float64 and kind not in vouching):
+            needs_trial = isinstance(draft.op, Adapter) and draft.op.module in ("atk", "ttk")
+            if like or (not needs_trial and kind not in vouching):
                 return _untried(draft, like)
             if draft.largest > MOST_TRIED:
                 raise InputError("is too large to be tried, and no smaller case of the same dtypes vouches for it")
         is_trusted = vouching.get(kind, True) is not None
         vouching[kind] = None
-        tried = self.worker.try_draft(draft)
+        tried = self._in_worker(try_draft, draft)
         is_rewritten = repr((tried.draft.inputs, tried.draft.attrs)) != repr((draft.inputs, draft.attrs))
         if is_trusted and not is_rewritten:
             vouching[kind] = tried
         return tried
+
+    def _in_worker(self, function: Callable[[Draft, int | None], Result], draft: Draft) -> Result:
+        return self.worker.call(confined, function, draft, self.max_elements, timeout=TIMEOUT_SECONDS)
 
 
 def _kind_of(draft: Draft) -> str:
@@ -156,7 +170,8 @@ def _untried(draft: Draft, like: Tried | None) -> Tried:
     draft = replace(draft, remarks=remarks)
     if like:  # an executor may rewrite these inputs, though it left the others alone
         judged = like.draft
-        return replace(like, draft=replace(draft, outputs=judged.outputs, rule=judged.rule, rule_name=judged.rule_name))
+        draft = replace(draft, outputs=judged.outputs, scratch=judged.scratch)
+        return replace(like, draft=replace(draft, rule=judged.rule, rule_name=judged.rule_name))
     is_named = len(draft.outputs) == 1 or any(output.dtype or output.indices for output in draft.outputs)
     return Tried(draft=draft, outputs=outputs_entry(draft.outputs) if is_named else {}, keeps_rule=False)
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from math import ceil, floor, isinf, isnan
 from typing import Any
 
-from npuverify.cases.importers.model import Tensor
 from npuverify.cases.value import MAX_NUMBER
 from npuverify.core.dtypes import DType, canonical, dtype_of
 from npuverify.core.errors import InputError
+from npuverify.importers.model import Tensor
 
 Fill = dict[str, Any]
 

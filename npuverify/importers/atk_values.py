@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from npuverify.cases.importers import tensors
-from npuverify.cases.importers.model import Tensor
-from npuverify.cases.importers.tensors import Fill, number_of
 from npuverify.core.dtypes import DType, round_to
 from npuverify.core.errors import InputError
+from npuverify.importers import tensors
+from npuverify.importers.model import Tensor
+from npuverify.importers.tensors import Fill, number_of
 
 UNSTATED = ("default", "null", None)
 INTERVAL = re.compile(r"\s*([(\[])([^,]+),([^,]+)([)\]])\s*")

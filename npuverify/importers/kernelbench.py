@@ -1,0 +1,134 @@
+"""KernelBench's problems: a Python file with `Model`, `get_inputs` and `get_init_inputs` is one case."""
+
+import ast
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from npuverify.cases.importers.adapters.kernelbench import PURPOSE, Problem, assigned_in
+from npuverify.core.arrays import is_tensor
+from npuverify.core.errors import InputError
+from npuverify.core.pytorch import import_torch
+from npuverify.importers.literals import parse_module
+from npuverify.importers.model import TOO_LARGE, Adapter, Draft, Output, SourceCase
+from npuverify.importers.rewriting import results_in
+from npuverify.importers.tensors import dtype_named, tensor_entry
+from npuverify.operators.function.calling import attribute_as_data, positional_names
+from npuverify.run.launchers.poison import intercepting_torch
+
+PARTS = (rb"^class Model\b", rb"^def get_inputs\b", rb"^def get_init_inputs\b")
+FILLS = {"rand": {"low": 0, "high": 1}, "randn": {"mean": 0, "std": 1}}
+
+Sizes = dict[str, Any]
+
+
+class _Outline(NamedTuple):
+    """What a run without any data shows."""
+
+    arguments: dict[str, Any]
+    fills: dict[str, dict[str, Any]]  # of the tensors that are plain random numbers
+    results: list[int]  # the number of elements of each
+    weights: list[int]
+
+    def excess(self, most: int) -> int:
+        inputs = [value.numel() for value in self.arguments.values() if is_tensor(value)]
+        return sum(size for size in [*inputs, *self.results, *self.weights] if size > most)
+
+
+def is_problem(path: Path) -> bool:
+    source = path.read_bytes()
+    return all(re.search(part, source, re.MULTILINE) for part in PARTS)
+
+
+def read_cases(path: Path) -> Iterator[SourceCase]:
+    parse_module(path)
+    if not is_problem(path):
+        raise InputError("is no problem of KernelBench. Accepted: a file with Model, get_inputs and get_init_inputs")
+    adapter = Adapter(module="kernelbench", class_name="Problem", name="model", file=path.resolve(), settings={})
+    draft = partial(Draft, op=adapter, arrays="torch", inputs={}, attrs={}, rule_name="KernelBench's")
+    yield SourceCase(id="model", shapes=list, draft=draft)
+
+
+def described(draft: Draft, max_elements: int | None) -> Draft:
+    """With what only the problem's code can tell. `get_inputs` becomes `prepare` unless a case can state its values."""
+    assert isinstance(draft.op, Adapter)
+    sizes = {} if max_elements is None else _reduced(draft.op.file, max_elements)
+    outline = _outline(draft.op.file, sizes)
+    tensors = {name: value for name, value in outline.arguments.items() if is_tensor(value)}
+    dtypes = {name: dtype_named(str(tensor.dtype).removeprefix("torch.")) for name, tensor in tensors.items()}
+    fills = outline.fills if outline.fills.keys() == tensors.keys() else {}
+    return replace(
+        draft,
+        op=replace(draft.op, settings={"inputs": list(outline.arguments), "sizes": sizes}),
+        inputs={name: tensor_entry(list(tensors[name].shape), dtypes[name], fills.get(name, {})) for name in tensors},
+        attrs={name: attribute_as_data(value) for name, value in outline.arguments.items() if name not in tensors},
+        prepare=not fills,
+        outputs=[Output(size=size) for size in outline.results],
+        note=", ".join(f"{name} = {size}" for name, size in sizes.items()),
+        remarks=["made smaller than the problem"] if sizes else [],
+    )
+
+
+def _outline(file: Path, sizes: Sizes) -> _Outline:
+    torch = import_torch(PURPOSE)
+    problem = Problem(file, sizes=sizes)
+    drawn = []
+
+    def note_draws(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = function(*args, **kwargs)
+        drawn.extend((result, fill) for name, fill in FILLS.items() if function is getattr(torch, name))
+        return result
+
+    with problem.code.running(), torch.device("meta"), torch.no_grad():
+        with intercepting_torch(note_draws):
+            given = problem.code.module.get_inputs()
+        model = problem.built(problem.code.module.Model)
+        arguments = dict(zip(positional_names(model, len(given)), given))
+        unchanged = {id(tensor): fill for tensor, fill in drawn if not tensor._version}
+        fills = {name: unchanged.pop(id(value)) for name, value in arguments.items() if id(value) in unchanged}
+        results = results_in(model(*given))
+    weights = [weight.numel() for weight in model.state_dict().values()]
+    return _Outline(arguments, fills, [result.numel() for result in results], weights)
+
+
+def _reduced(file: Path, most: int) -> Sizes:
+    """The largest size that helps is halved, until every input, weight and result is small enough."""
+    stated = _stated_sizes(file)
+    sizes = stated
+    excess = _outline(file, sizes).excess(most)
+    while excess:
+        for name in sorted(sizes, key=lambda name: -max(_extents(sizes[name]))):
+            smaller = sizes | {name: _halved(sizes[name])}
+            with suppress(Exception):  # The model may refuse these sizes in any way.
+                if (left := _outline(file, smaller).excess(most)) < excess:
+                    sizes, excess = smaller, left
+                    break
+        else:
+            raise InputError(TOO_LARGE)
+    return {name: size for name, size in sizes.items() if size != stated[name]}
+
+
+def _stated_sizes(file: Path) -> Sizes:
+    """The global variables that hold whole numbers, and are not worked out from others."""
+    values = vars(Problem(file).code.module)
+    sizes = {}
+    for statement in parse_module(file).body:
+        names = assigned_in(statement)
+        if len(names) == sum(isinstance(node, ast.Name) for node in ast.walk(statement)):
+            sizes |= {name: values[name] for name in names if _extents(values[name])}
+    return sizes
+
+
+def _extents(size: Any) -> list[int]:
+    extents = list(size) if isinstance(size, list | tuple) else [size]
+    return extents if all(type(extent) is int for extent in extents) else []
+
+
+def _halved(size: Any) -> Any:
+    if isinstance(size, int):
+        return (size + 1) // 2
+    return type(size)(_halved(extent) if extent == max(size) else extent for extent in size)

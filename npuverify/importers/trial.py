@@ -1,0 +1,169 @@
+"""Generating a case once before it is written, to see that its golden is the one that its own tool would give."""
+
+import random
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import xxhash
+
+from npuverify.bundle.model import Bundle, tolerance_on_platform
+from npuverify.cases.inputs import make_inputs
+from npuverify.cases.model import Case
+from npuverify.cases.prepare import seeded
+from npuverify.cases.suite import load_case
+from npuverify.comparison.elements import Comparison
+from npuverify.comparison.tensor import compare_tensor
+from npuverify.core import words
+from npuverify.core.arrays import widened
+from npuverify.core.errors import InputError
+from npuverify.core.source import ArraySource
+from npuverify.core.tensor import Spec
+from npuverify.core.tolerance import Tolerance
+from npuverify.importers import rewriting
+from npuverify.importers.entries import adapter_code, entry_of
+from npuverify.importers.model import TOO_LARGE, Adapter, Draft, Output
+from npuverify.operators.call import Call
+from npuverify.operators.function.calling import call_function
+from npuverify.operators.function.outputs import RecordedFunction, recorded_function
+from npuverify.operators.interface import Inputs
+from npuverify.operators.user_code.modules import imports_of
+from npuverify.recording.record import own_results, results_agree
+from npuverify.run.generate.build import build
+
+CASE_NAME = "trial"
+FAILS_ITSELF = "the source's own result fails this case"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tried:
+    draft: Draft  # as the executor has left it
+    outputs: dict[str, Any]  # as the case file is to have them
+    keeps_rule: bool  # whether the source's own result passes under the source's rule
+
+
+def try_draft(draft: Draft, max_elements: int | None) -> Tried:
+    """It writes to the current folder. Whatever it raises is the reason why the case cannot be imported."""
+    case = _loaded(draft)
+    if draft.prepare:
+        draft = rewriting.settled(draft, case)
+        case = _loaded(draft)
+    inputs = make_inputs(case, {})
+    if isinstance(draft.op, Adapter) and draft.op.module == "ttk":
+        draft = rewriting.with_ttk_spec(draft, case, inputs)
+    recorded = _with_numbered_results(case, inputs)
+    specs = list(recorded.specs.values())
+    if max_elements is not None and max(spec.size for spec in specs) > max_elements:
+        raise InputError(TOO_LARGE)
+    stated = _stated_outputs(draft, specs)
+    specs = [replace(spec, dtype=output.dtype or spec.dtype) for spec, output in zip(specs, stated)]
+    outputs = outputs_entry(_named(stated, specs, draft, case))
+    if draft.code_file:  # Its tool compares only what that code returns.
+        draft = replace(draft, scratch=[name for name in recorded.recording.own_updates if name not in outputs])
+    bundle = build(_loaded(draft, outputs), inputs)
+    own = dict(zip(bundle.outputs, recorded.recording.own.values()))
+    if not all(_passes(bundle, name, result, "bound") for name, result in own.items()):
+        draft = replace(draft, remarks=[*draft.remarks, FAILS_ITSELF])
+    are_exact = [_passes(bundle, name, result, "exact") for name, result in own.items()]
+    if any(output.is_exact and not is_exact for output, is_exact in zip(draft.outputs, are_exact)):
+        draft = replace(draft, outputs=[replace(output, is_exact=False) for output in draft.outputs])
+    return Tried(draft=draft, outputs=outputs, keeps_rule=draft.rule is not None and all(are_exact))
+
+
+def check_draft(draft: Draft) -> None:
+    """What can be checked without running anything."""
+    load_case(entry_of(replace(draft, op="numpy.copy", prepare=False), Path(), Path()))
+
+
+def outputs_entry(outputs: list[Output]) -> dict[str, Any]:
+    """Empty if it would say nothing."""
+    names = ["out"] if len(outputs) == 1 else [f"out_{position}" for position in range(len(outputs))]
+    entry = {}
+    for name, output in zip(names, outputs):
+        form = {"dtype": output.dtype, "indices": output.indices}
+        entry[output.name or name] = {key: value for key, value in form.items() if value}
+    return entry if list(entry) != names or any(entry.values()) else {}
+
+
+def _loaded(draft: Draft, outputs: dict[str, Any] | None = None) -> Case:
+    code = adapter_code([replace(draft, prepare=True)], Path())
+    file = Path.cwd() / f"adapter_{xxhash.xxh3_64_hexdigest(code.encode())}.py"
+    if code and not file.exists():
+        file.write_text(code, encoding="utf-8")
+    return load_case({"name": CASE_NAME, **entry_of(draft, file, Path()), "outputs": outputs or {}})
+
+
+def _with_numbered_results(case: Case, inputs: Inputs) -> RecordedFunction:
+    """They have no names yet, and an input may have taken the default ones."""
+    arrays = case.arrays or case.operator.arrays
+
+    def reference(call: Call, tensors: dict[str, Any]) -> dict[str, Any]:
+        returned = call_function(case.operator.made_from, call, tensors, arrays=arrays)
+        return {str(position): result for position, result in enumerate(rewriting.results_in(returned))}
+
+    operator = replace(case.operator, reference=reference)
+    with imports_of(operator.file):
+        with seeded(1, arrays):
+            recorded = recorded_function(operator, case.call, inputs, scratch=tuple(inputs), is_checked=False)
+        with seeded(2, arrays), _other_seeds():
+            again = own_results(recorded.function, inputs, arrays, recorded.recording.ran_as)
+    first = recorded.recording.own
+    if again.keys() != first.keys() or not all(map(results_agree, first.values(), again.values())):
+        raise InputError("the reference draws random numbers or keeps state, so there is no one right answer")
+    return recorded
+
+
+@contextmanager
+def _other_seeds() -> Iterator[None]:
+    """A reference that sets a seed and then draws gives the same result twice, but from data that no kernel gets."""
+
+    def shifted(seed_with: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda seed=None: seed_with(seed ^ 1 if isinstance(seed, int) else seed)
+
+    seeders = [(random, "seed"), (np.random, "seed"), (np.random, "default_rng")]
+    with ExitStack() as stack:
+        if "torch" in sys.modules:
+            torch = sys.modules["torch"]
+            seeders += [(torch, "manual_seed"), (torch.random, "manual_seed")]
+        for owner, name in seeders:
+            stack.enter_context(patch.object(owner, name, shifted(getattr(owner, name))))
+        yield
+
+
+def _passes(bundle: Bundle, name: str, result: np.ndarray, rule: str) -> bool:
+    tolerance = Tolerance(rule, saturate=tolerance_on_platform(bundle.case, name).saturate)
+    comparison = Comparison(ArraySource(bundle.as_written(name, widened(result))), bundle.outputs[name], tolerance)
+    return compare_tensor(comparison, with_caveats=False).failure is None
+
+
+def _stated_outputs(draft: Draft, results: list[Spec]) -> list[Output]:
+    """One for each result. Mere names are given up where there is another number of results."""
+    if len(draft.outputs) != len(results):
+        if any(output.dtype for output in draft.outputs):
+            count = words.count(len(results), "result")
+            raise InputError(f"the reference gives {count}, and the case has {len(draft.outputs)}")
+        return [Output() for _ in results]
+    for output, result in zip(draft.outputs, results):
+        if output.size not in (None, result.size):
+            raise InputError(f"the reference gives {result.size:,} elements for an output of {output.size:,}")
+    return draft.outputs
+
+
+def _named(outputs: list[Output], specs: list[Spec], draft: Draft, case: Case) -> list[Output]:
+    """A result that is written over an input has its name. No other may."""
+    inputs: Mapping[str, Spec] = case.input_specs
+    free = [name for name in draft.in_place if name in inputs]
+    is_default_taken = any(name == "out" or name.startswith("out_") for name in inputs)
+    named = []
+    for position, (output, spec) in enumerate(zip(outputs, specs)):
+        if free and (inputs[free[0]].dtype, inputs[free[0]].shape) == (spec.dtype, spec.shape):
+            output = replace(output, name=free.pop(0))
+        elif is_default_taken and not output.name:
+            output = replace(output, name=f"result_{position}")
+        named.append(output)
+    return named
