@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from npuverify.cases.importers.adapters.kernelbench import Problem
 from npuverify.core.arrays import is_tensor, to_numpy, to_torch
 from npuverify.core.dtypes import DType, dtype_of
 from npuverify.core.packing import BYTE, to_device
@@ -16,6 +17,7 @@ from npuverify.operators.call import Arrays, Call
 from npuverify.operators.function.calling import call_function
 from npuverify.operators.function.in_place import check_results_agree
 from npuverify.operators.function.results import named_results
+from npuverify.operators.registry import find_operator
 from npuverify.run.launchers.poison import intercepting_torch, poison, poison_free_device_memory, poisoned_allocations
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ TORCH_FLOAT4 = "float4_e2m1fn_x2"
 class Request:
     """All that a call needs. It holds no expected value."""
 
+    op: str
     call: Call
     arrays: Arrays
     inputs: Mapping[str, np.ndarray]
@@ -41,6 +44,7 @@ class Request:
     def of(cls, bundle: "Bundle") -> "Request":
         case = bundle.case
         return cls(
+            op=case.op,
             call=case.call,
             arrays=case.arrays or case.operator.arrays,
             inputs={name: source.load() for name, source in bundle.inputs.items()},
@@ -59,7 +63,7 @@ class Results(NamedTuple):
 def call_kernel(function: Callable[..., Any], request: Request) -> Results:
     """The function gets copies. No launch finds in memory what another has computed."""
     poison_free_device_memory()
-    results = _call(function, request)
+    results = _call(_as_function(function, request), request)
     poison_free_device_memory()  # By now the tensors of this launch are free.
     return results
 
@@ -75,6 +79,12 @@ def write_results(bundle: "Bundle", results: Results, folder: Path) -> None:
         spec = bundle.input_specs[name]
         (folder / "input").mkdir(exist_ok=True)
         write_tensor(folder / "input" / f"{name}.bin", dumped_array(name, values, spec).data.load(), spec)
+
+
+def _as_function(kernel: Callable[..., Any], request: Request) -> Callable[..., Any]:
+    """A class, such as the `ModelNew` of KernelBench, is built by the problem that it solves."""
+    problem = find_operator(request.op).made_from if inspect.isclass(kernel) else None
+    return problem.solution(kernel) if isinstance(problem, Problem) else kernel
 
 
 def _call(function: Callable[..., Any], request: Request) -> Results:
