@@ -22,7 +22,7 @@ from npuverify.importers.model import TOO_LARGE, largest_of
 from npuverify.importers.sources import find_sources
 
 MAX_ELEMENTS = 65_536
-FORMATS = {".json": "ATK", ".csv": "TTK", ".yaml": "cann-bench"}
+FORMATS = {".json": "ATK", ".csv": "TTK", ".yaml": "cann-bench", ".py": "KernelBench"}
 NOT_COUNTED = re.compile(f"{TOO_LARGE}|is_enabled is false|no file .* registers a golden")
 
 

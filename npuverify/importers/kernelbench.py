@@ -101,8 +101,7 @@ def _reduced(file: Path, most: int) -> Sizes:
     sizes = stated
     excess = _outline(file, sizes).excess(most)
     while excess:
-        for name in sorted(sizes, key=lambda name: -max(_extents(sizes[name]))):
-            smaller = sizes | {name: _halved(sizes[name])}
+        for smaller in _smaller(sizes):
             with suppress(Exception):  # The model may refuse these sizes in any way.
                 if (left := _outline(file, smaller).excess(most)) < excess:
                     sizes, excess = smaller, left
@@ -110,6 +109,15 @@ def _reduced(file: Path, most: int) -> Sizes:
         else:
             raise InputError(TOO_LARGE)
     return {name: size for name, size in sizes.items() if size != stated[name]}
+
+
+def _smaller(sizes: Sizes) -> Iterator[Sizes]:
+    """Equal extents are halved one by one, and then together, since the model may need them equal."""
+    for extent in sorted({extent for size in sizes.values() for extent in _extents(size)}, reverse=True):
+        halved = {name: _halved(size, extent) for name, size in sizes.items() if extent in _extents(size)}
+        yield from (sizes | {name: size} for name, size in halved.items())
+        if len(halved) > 1:
+            yield sizes | halved
 
 
 def _stated_sizes(file: Path) -> Sizes:
@@ -128,7 +136,7 @@ def _extents(size: Any) -> list[int]:
     return extents if all(type(extent) is int for extent in extents) else []
 
 
-def _halved(size: Any) -> Any:
+def _halved(size: Any, extent: int) -> Any:
     if isinstance(size, int):
-        return (size + 1) // 2
-    return type(size)(_halved(extent) if extent == max(size) else extent for extent in size)
+        return (size + 1) // 2 if size == extent else size
+    return type(size)(_halved(each, extent) for each in size)

@@ -49,6 +49,16 @@ class ByDtype(BaseApi):
     def __call__(self, data, with_output=False):
         return data.args[0].clamp(min=1000 * torch.finfo(data.args[0].dtype).eps)
 
+@register("spoils")
+class Spoils(BaseApi):
+    def __call__(self, data, with_output=False):
+        return data.args[0].add_(data.args[1]).sum(1)
+
+@register("lacking")
+class Lacking(BaseApi):
+    def __call__(self, data, with_output=False):
+        return torch.linalg.svdvals(data.args[0])
+
 @register("crashes")
 class Crashes(BaseApi):
     def __call__(self, data, with_output=False):
@@ -78,6 +88,9 @@ def suite(tmp_path_factory):
         atk_case("layer", "torch.nn.Linear", [tensor(), tensor()], "layer"),
         atk_case("by_dtype", "torch.abs", [tensor(dtype="fp16")], "by_dtype"),
         atk_case("large_by_dtype", "torch.abs", [tensor(shape=LARGE, dtype="fp16")], "by_dtype"),
+        atk_case("spoils", "torch.sum", [tensor(), tensor()], "spoils"),
+        atk_case("lacking", "torch.linalg.svdvals", [tensor(dtype="fp16")], "lacking"),
+        atk_case("inexact", "torch.softmax", [tensor(shape=[500]), attr("dim", 0)], acc="md5"),
         atk_case("unregistered", "torch.abs", [tensor()], "elsewhere"),
         atk_case("cat", "torch.cat", [parts, attr("dim", [0])], acc="md5"),
         atk_case("reshape", "torch.reshape", [tensor(), [attr("", n, kind="attr_tuple") for n in (2, 10)]]),
@@ -116,8 +129,6 @@ def test_the_case_holds_what_the_executor_rewrites(suite):
     [
         ("remembers", "does not follow from them"),
         ("noisy", "draws random numbers"),
-        ("by_dtype", "depends on the dtype"),
-        ("large_by_dtype", "depends on the dtype"),
         ("crashes", "status 3"),
         ("on_device", "torch_npu.npu_thing"),
         ("unregistered", "'elsewhere'"),
@@ -129,6 +140,24 @@ def test_the_case_holds_what_the_executor_rewrites(suite):
 )
 def test_a_case_without_a_right_golden_is_listed_with_its_reason(suite, case_id, reason):
     assert reason in suite.skipped[case_id]
+
+
+@pytest.mark.parametrize("case_id", ["by_dtype", "large_by_dtype"])
+def test_an_executor_sees_the_dtype_of_the_case(suite, case_id):
+    inputs, outputs = suite.arrays(case_id)
+    np.testing.assert_array_equal(outputs["out"], inputs["arg0"].clip(min=1000 * np.finfo(np.float16).eps))
+
+
+def test_an_input_that_an_executor_spoils_is_no_output(suite):
+    inputs, outputs = suite.arrays("spoils")
+    assert (list(outputs), suite.cases["spoils"].scratch) == (["out"], ("arg0",))
+    np.testing.assert_allclose(outputs["out"], (inputs["arg0"] + inputs["arg1"]).sum(1), atol=1e-5)
+
+
+def test_an_executor_that_torch_cannot_run_in_16_bits_runs_in_32(suite):
+    inputs, outputs = suite.arrays("lacking")
+    assert outputs["out"].dtype == np.float16
+    np.testing.assert_allclose(outputs["out"], np.linalg.svd(inputs["arg0"].astype(float))[1], rtol=1e-3)
 
 
 def test_random_weights_that_are_replaced_do_no_harm(suite):
@@ -156,6 +185,13 @@ def test_the_note_has_the_source_the_id_and_what_is_not_carried_over(suite):
     assert suite.cases["cat"].note == "op/atk_aclnnThing.json, case cat"
     assert "not by ATK's default rule" in suite.cases["rsub"].note
     assert "not by ATK's default rule" in suite.text
+
+
+def test_equal_bits_are_asked_for_only_if_the_source_has_them_itself(suite):
+    torch = need("torch")
+    golden = nv.generate(suite.cases["inexact"])
+    assert "not by ATK's md5 rule" in golden.case.note
+    assert nv.compare(golden, torch.tensor(golden.inputs["arg0"].load()).softmax(0)).passed
 
 
 def test_a_wrong_kernel_fails_an_imported_case(suite):

@@ -46,6 +46,20 @@ def test_a_second_import_replaces_its_own_files_and_no_others(tmp_path, monkeypa
     assert sorted(imported(table(tmp_path / "one", ["d"]), "--run-code", output=output).cases) == ["d", "z"]
 
 
+def test_the_files_of_an_earlier_release_find_their_adapter(tmp_path):
+    write(tmp_path / "golden.py", GOLDEN)
+    adapter = """
+    from pathlib import Path
+    from npuverify.cases.importers.adapters.atk import Executor
+    from npuverify.cases.importers.adapters.cann_bench import Golden
+    from npuverify.cases.importers.adapters.ttk import ApiGolden, KernelGolden
+    double = KernelGolden(Path(__file__).parent / "golden.py", function="double", inputs=["x"])
+    """
+    op = f"{write(tmp_path / 'old.adapter.py', adapter)}:double"
+    case = {"op": op, "inputs": {"x": {"values": [1, 2]}}, "attrs": {"input_dtypes": ["float32"]}}
+    assert nv.generate(case).expected_arrays()["out"].tolist() == [2, 4]
+
+
 def test_the_files_move_with_their_source_and_text_stays_text(tmp_path):
     attrs = {"mode": ["inf", "一\uff0c二", "a\nb: c", "007", "null"]}
     imported(table(tmp_path / "here/op", attributes=repr(attrs)), "--run-code", output=tmp_path / "here/out")

@@ -3,7 +3,7 @@ from math import inf
 
 import numpy as np
 import pytest
-from importers.suites import imported, ttk_file
+from importers.suites import imported, ttk_file, write
 from support import need
 
 import npuverify as nv
@@ -95,6 +95,40 @@ def test_a_golden_that_casts_to_the_output_dtype_is_still_computed_in_float64(su
     assert nv.compare(golden, np.nextafter(outputs["out"], 2 * outputs["out"])).verdict == "fail"
 
 
+def test_a_golden_that_computes_in_16_bits_passes_itself(suite):
+    golden = nv.generate(suite.cases["half"])
+    x = golden.inputs["x"].load()
+    assert nv.compare(golden, x.cumsum(1)).passed
+    assert not nv.compare(golden, x.cumsum(1) - x).passed
+
+
+def test_a_golden_is_told_the_dtypes_of_the_row(tmp_path):
+    golden = """
+    import numpy as np
+    __golden__ = {"kernel": {"scale": "scale"}}
+    def scale(x, bias, input_dtypes):
+        return np.maximum(x, np.finfo(input_dtypes[0]).eps)
+    """
+    _, outputs = imported(ttk_file(tmp_path / "op", [row("a")], golden), "--run-code").arrays("a")
+    assert outputs["out"].min() == np.finfo(np.float16).eps
+
+
+def test_two_goldens_may_each_have_a_helper_of_one_name(tmp_path):
+    golden = """
+    __golden__ = {"kernel": {"scale": "scale"}}
+    def scale(x, bias):
+        from helper import FACTOR
+        return x * FACTOR
+    """
+    for factor in (2, 4):
+        ttk_file(tmp_path / f"ops/{factor}", [row(f"by_{factor}")], golden)
+        write(tmp_path / f"ops/{factor}/tests/assets/helper.py", f"FACTOR = {factor}")
+    outcome = imported(tmp_path / "ops", "--run-code")
+    for factor in (2, 4):
+        inputs, outputs = outcome.arrays(f"by_{factor}")
+        np.testing.assert_array_equal(outputs["out"], factor * inputs["x"])
+
+
 def test_ranges(suite):
     assert 1.5 < np.abs(suite.arrays("plain")[0]["x"]).max() <= 2
     loose = suite.arrays("loose")[0]["x"]
@@ -129,7 +163,6 @@ def test_the_golden_decides_the_size_of_an_output(suite):
 
 def test_reasons(suite):
     assert suite.skipped.pop("code").endswith("is not a literal")
-    assert "computes in 16 bits" in suite.skipped.pop("half")
     assert suite.skipped == {
         "off": "is_enabled is false",
         "more_ranges": "input_data_ranges has 3 entries for 2 arguments",

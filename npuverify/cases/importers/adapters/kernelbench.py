@@ -34,7 +34,7 @@ class Problem:
             model = unrecorded.submit(self.built, self.code.module.Model, _float_dtype(ordered)).result()
             return model(*ordered)
 
-    def prepare(self) -> dict[str, Any]:
+    def prepare(self, /, **arguments: Any) -> dict[str, Any]:
         with self.code.running():
             return {name: value for name, value in zip(self.inputs, self.code.module.get_inputs()) if is_tensor(value)}
 
@@ -72,31 +72,36 @@ def _with_same_weights(problem: Problem, model_class: type, dtype: Any, device: 
     torch = import_torch(PURPOSE)
 
     class Draws(torch.overrides.TorchFunctionMode):  # type: ignore[name-defined]
+        """It notes the state of the generator after each call that draws."""
+
         def __init__(self) -> None:
             super().__init__()
-            self.states: set[int] = set()
+            self.states: set[bytes] = set()
 
         def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             before = torch.get_rng_state()
             result = function(*args, **(kwargs or {}))
-            if not torch.equal(before, torch.get_rng_state()):
-                self.states.add(hash(before.numpy().tobytes()))
+            if not torch.equal(before, after := torch.get_rng_state()):
+                self.states.add(after.numpy().tobytes())
             return result
 
     with Draws() as wanted:
-        weights = problem.built(problem.code.module.Model, dtype).state_dict()
+        reference = problem.built(problem.code.module.Model, dtype)
     with Draws() as drawn:
         model = problem.built(model_class, dtype)
     if not wanted.states <= drawn.states:
         shapes = {name: weight.shape for name, weight in model.state_dict().items()}
-        lacking = [name for name, weight in weights.items() if shapes.get(name) != weight.shape]
+        lacking = [
+            f"{name} of shape {list(weight.shape)}"
+            for name, weight in reference.named_parameters()
+            if shapes.get(name) != weight.shape
+        ]
         if lacking:
             raise InputError(
                 f"{model_class.__name__} cannot get the weights of Model: it draws other random numbers, and has no "
-                f"{lacking[0]} of shape {list(weights[lacking[0]].shape)}. "
-                "Accepted: the same layers in the same order, or the same names and shapes"
+                f"{lacking[0]}. Accepted: the same layers in the same order, or the same names and shapes"
             )
-        model.load_state_dict(weights, strict=False)
+        model.load_state_dict(reference.state_dict(), strict=False)
     return model.to(device)
 
 
