@@ -154,7 +154,7 @@ def _matrix_products(graph: Graph) -> set[Step]:
     """The matrix products, also where one is spelled as the sum of a broadcast product: (a[:, None] * b).sum(-1)."""
     found = {step for step in graph.steps if step.kind == "product" and step.terms > 1 and len(step.operands) > 1}
     for step in graph.steps:
-        terms = step.operands[0] if step.name == "sum" else step
+        terms = step.operands[0] if (step.kind, step.name) == ("sum", "sum") else step
         if step.kind == "sum" and terms.name == "mul":
             shapes = [(1,) * (len(terms.shape) - len(factor.shape)) + factor.shape for factor in terms.operands]
             has_summed_axis = all(any(shape[axis] > 1 for axis in step.axes) for shape in shapes)
