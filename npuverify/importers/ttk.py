@@ -1,6 +1,7 @@
 """TTK's CSV files: one case a row, for a kernel or for an aclnn or torch API."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from math import prod
@@ -13,7 +14,7 @@ from npuverify.core.errors import InputError
 from npuverify.importers import tensors
 from npuverify.importers.model import Adapter, Argument, Draft, Output, SourceCase
 from npuverify.importers.platforms import platform_of
-from npuverify.importers.ttk_plugins import Parameter, Plugin, find_plugin
+from npuverify.importers.ttk_plugins import NoGolden, Parameter, Plugin, find_plugin
 from npuverify.importers.ttk_rows import Row, flat, is_tensor_list, read_rows, stored_dtype, with_values
 from npuverify.operators.function.calling import member_names
 
@@ -133,6 +134,9 @@ def _api_call(row: Row, plugin_for: FindPlugin) -> Draft:
     function = row.texts.get("golden_api", api)
     if not function.startswith("torch."):
         return _plugin_call(row, plugin_for("e2e", api), arguments)
+    if "golden_api" not in row.texts:
+        with suppress(NoGolden):  # TTK calls the API itself only if no golden is registered for it.
+            return _plugin_call(row, plugin_for("e2e", api), arguments)
     check_is_tensor_function(function)
     written = _positions(row, "output_tensor_indexes", len(arguments))  # those that go to `out=`
     given = [argument for position, argument in enumerate(arguments) if position not in written]

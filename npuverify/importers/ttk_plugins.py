@@ -16,6 +16,10 @@ COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 ACL_KINDS = {"aclTensor": "tensor", "aclScalar": "scalar"}
 
 
+class NoGolden(InputError):
+    """The checkout registers none for this operator or API."""
+
+
 class Parameter(NamedTuple):
     name: str  # in the golden, and so in the case
     own_name: str  # in the API, and so in the row
@@ -77,7 +81,7 @@ def find_plugin(source: Path, kind: str, name: str) -> Plugin:
     modules = {file: parse_module(file) for file in _plugin_files(source)}
     goldens = list(_registered(modules, "__golden__", "golden", kind=kind, name=name))
     if not goldens:
-        raise InputError(f"no file under tests/assets registers a golden for {name}")
+        raise NoGolden(f"no file under tests/assets registers a golden for {name}")
     file, golden = goldens[0]
     makers = list(_registered(modules, "__input__", "customize_inputs", kind=kind, name=name))
     maker_file, maker = makers[0] if makers else (None, None)

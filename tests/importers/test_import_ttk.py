@@ -232,6 +232,25 @@ def test_an_aclnn_row_lists_its_output_among_the_tensors(tmp_path):
     np.testing.assert_array_equal(outputs["out"], 3 * inputs["self"].reshape(6))
 
 
+def test_golden_api_comes_before_a_registered_golden_and_that_before_the_api(tmp_path):
+    need("torch")
+    golden = """
+    __golden__ = {"e2e": {"torch.abs": "doubled"}}
+    def doubled(sum):
+        return 2 * sum
+    """
+    columns = {"tensor_view_shapes": "((6,),)", "tensor_dtypes": "float32", "input_data_ranges": "((1, 2),)"}
+    rows = [
+        {"testcase_name": "registered", "api_name": "torch.abs", **columns},
+        {"testcase_name": "column", "api_name": "torch.abs", "golden_api": "torch.neg", **columns},
+        {"testcase_name": "itself", "api_name": "torch.clone", **columns},
+    ]
+    outcome = imported(ttk_file(tmp_path / "op", rows, golden), "--run-code")
+    for name, factor in {"registered": 2, "column": -1, "itself": 1}.items():
+        inputs, outputs = outcome.arrays(name)
+        np.testing.assert_array_equal(outputs["out"], factor * next(iter(inputs.values())))
+
+
 def test_literals():
     assert parse_literal(" ((1, -2.5), None, ND, -inf, {'a': (True,)})") == [[1, -2.5], None, "ND", -inf, {"a": [True]}]
 
