@@ -3,9 +3,9 @@
 import ast
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +21,8 @@ from npuverify.operators.function.calling import attribute_as_data, positional_n
 from npuverify.run.launchers.poison import intercepting_torch
 
 PARTS = (rb"^class Model\b", rb"^def get_inputs\b", rb"^def get_init_inputs\b")
-FILLS = {"rand": {"low": 0, "high": 1}, "randn": {"mean": 0, "std": 1}}
+FILLS: dict[str, dict[str, Any]] = {"rand": {"low": 0, "high": 1}, "randn": {"mean": 0, "std": 1}}
+FEW_GROUPS = 4
 
 Sizes = dict[str, Any]
 
@@ -76,7 +77,7 @@ def described(draft: Draft, max_elements: int | None) -> Draft:
 def _outline(file: Path, sizes: Sizes) -> _Outline:
     torch = import_torch(PURPOSE)
     problem = Problem(file, sizes=sizes)
-    drawn = []
+    drawn: list[tuple[Any, dict[str, Any]]] = []
 
     def note_draws(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = function(*args, **kwargs)
@@ -97,18 +98,38 @@ def _outline(file: Path, sizes: Sizes) -> _Outline:
 
 def _reduced(file: Path, most: int) -> Sizes:
     """The largest size that helps is halved, until every input, weight and result is small enough."""
+    if not _outline(file, {}).excess(most):
+        return {}
     stated = _stated_sizes(file)
-    sizes = stated
-    excess = _outline(file, sizes).excess(most)
-    while excess:
-        for smaller in _smaller(sizes):
-            with suppress(Exception):  # The model may refuse these sizes in any way.
-                if (left := _outline(file, smaller).excess(most)) < excess:
-                    sizes, excess = smaller, left
-                    break
-        else:
+    sizes = _with_few_groups(file, stated)
+    while excess := _excess(file, sizes, most):
+        smaller = next((each for each in _smaller(sizes) if _excess(file, each, most) < excess), None)
+        if smaller is None:
             raise InputError(TOO_LARGE)
+        sizes = smaller
     return {name: size for name, size in sizes.items() if size != stated[name]}
+
+
+def _excess(file: Path, sizes: Sizes, most: int) -> float:
+    try:
+        return _outline(file, sizes).excess(most)
+    except Exception:  # The model may refuse these sizes in any way.
+        return inf
+
+
+def _with_few_groups(file: Path, sizes: Sizes) -> Sizes:
+    """Otherwise a group could be left with one element, whose norm is zero whatever the input.
+
+    A number of groups is known by this: the model refuses one more, and half as many make no tensor smaller.
+    """
+    for name in sizes:
+        while isinstance(count := sizes[name], int) and count > FEW_GROUPS:
+            fewer = sizes | {name: count // 2}
+            is_a_divisor = _excess(file, sizes | {name: count + 1}, 0) == inf
+            if not (is_a_divisor and _excess(file, sizes, 0) <= _excess(file, fewer, 0) < inf):
+                break
+            sizes = fewer
+    return sizes
 
 
 def _smaller(sizes: Sizes) -> Iterator[Sizes]:
@@ -123,7 +144,7 @@ def _smaller(sizes: Sizes) -> Iterator[Sizes]:
 def _stated_sizes(file: Path) -> Sizes:
     """The global variables that hold whole numbers, and are not worked out from others."""
     values = vars(Problem(file).code.module)
-    sizes = {}
+    sizes: Sizes = {}
     for statement in parse_module(file).body:
         names = assigned_in(statement)
         if len(names) == sum(isinstance(node, ast.Name) for node in ast.walk(statement)):

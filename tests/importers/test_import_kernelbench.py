@@ -100,6 +100,13 @@ def test_the_golden_is_that_of_the_seeded_model_at_smaller_sizes(folder):
     assert not nv.compare(golden, model.eval()(torch.tensor(x))).passed
 
 
+def test_groups_keep_several_elements(tmp_path):
+    need("torch")
+    source = write(tmp_path / "level/a.py", problem("nn.functional.group_norm(x, groups)") + "groups = 64")
+    _, outputs = imported(source, "--run-code", "--max-elements", 4096).arrays("model")
+    assert outputs["out"].std() > 0.9
+
+
 def test_inputs_that_are_more_than_random_come_from_the_problem(folder):
     x = golden_of(folder, "triangle").inputs["x"].load()
     assert x.any() and not np.tril(x, -1).any()

@@ -38,7 +38,7 @@ class Problem:
         with self.code.running():
             return {name: value for name, value in zip(self.inputs, self.code.module.get_inputs()) if is_tensor(value)}
 
-    def solution(self, model_class: type) -> Callable[..., Any]:
+    def solution(self, model_class: Any) -> Callable[..., Any]:
         """A `ModelNew` as a function of the case's arguments. It runs on the accelerator, if torch has one."""
         torch = import_torch(PURPOSE)
         device = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else "cpu"
@@ -50,7 +50,7 @@ class Problem:
 
         return launch
 
-    def built(self, model_class: type, dtype: Any = None) -> Any:
+    def built(self, model_class: Any, dtype: Any = None) -> Any:
         """It stays in training mode, as in KernelBench."""
         torch = import_torch(PURPOSE)
         with torch.random.fork_rng(devices=[]), torch.no_grad():
@@ -67,7 +67,7 @@ class Problem:
 
 
 @lru_cache(maxsize=1)
-def _with_same_weights(problem: Problem, model_class: type, dtype: Any, device: Any) -> Any:
+def _with_same_weights(problem: Problem, model_class: Any, dtype: Any, device: Any) -> Any:
     """The seed gives it the weights of `Model` if it draws the same random numbers. Else they are copied by name."""
     torch = import_torch(PURPOSE)
 
