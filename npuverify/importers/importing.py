@@ -15,7 +15,7 @@ from npuverify.importers import kernelbench
 from npuverify.importers.confinement import Result, confined
 from npuverify.importers.entries import adapter_code, entry_of, object_name
 from npuverify.importers.model import TOO_LARGE, Adapter, Draft, Source, SourceCase, largest_of
-from npuverify.importers.trial import Tried, check_draft, outputs_entry, try_draft
+from npuverify.importers.trial import FAILS_ITSELF, Tried, check_draft, outputs_entry, try_draft
 from npuverify.importers.writing import Destination, plain
 from npuverify.run.worker import Worker
 
@@ -166,8 +166,8 @@ def _kind_of(draft: Draft) -> str:
 
 def _untried(draft: Draft, like: Tried | None) -> Tried:
     check_draft(draft)
-    remarks = [*(like.draft if like else draft).remarks, NOT_TRIED]
-    draft = replace(draft, remarks=remarks)
+    remarks = [remark for remark in (like.draft if like else draft).remarks if remark != FAILS_ITSELF]
+    draft = replace(draft, remarks=[*remarks, NOT_TRIED])
     if like:  # an executor may rewrite these inputs, though it left the others alone
         judged = like.draft
         draft = replace(draft, outputs=judged.outputs, scratch=judged.scratch)
