@@ -25,7 +25,9 @@ def record_of_function(
     default = default_arrays(function, file)
 
     def reference(call: Call, tensors: dict[str, Any]) -> dict[str, Any]:
-        returned = call_function(function, call, tensors, arrays=call.arrays or default)
+        # A function that makes its own weights must know the case's dtypes, also when it is given wider ones.
+        called = function.for_case(call) if hasattr(type(function), "for_case") else function  # type: ignore
+        returned = call_function(called, call, tensors, arrays=call.arrays or default)
         return named_results(returned, declared_names(call), tensors)
 
     return OperatorRecord(
