@@ -1,3 +1,4 @@
+from dataclasses import replace
 from textwrap import dedent
 
 import numpy as np
@@ -137,6 +138,17 @@ def test_the_command_line_in_another_dtype(folder, tmp_path):
     kernel = write(tmp_path / "solution.py", solution([FIRST, BIAS], FORWARD.replace("(x)", "(data)")))
     ran = cli("gate", case, "--call", f"{kernel}:ModelNew", "-o", tmp_path / "run")
     assert ran.status == 0, ran.text
+
+
+def test_weights_have_the_dtype_of_the_case_though_torch_needs_a_wider_one(tmp_path):
+    torch = need("torch")
+    source = write(tmp_path / "level/a.py", problem("self.bias + 0 * torch.linalg.svdvals(x)[0]"))
+    case = imported(source, "--run-code", "--max-elements", 4096).cases["model"]
+    golden = nv.generate(replace(case, dtype="float16")).outputs["out"].value.load()
+    names = {}
+    exec(problem(), names)
+    torch.manual_seed(42)
+    np.testing.assert_array_equal(golden, names["Model"](64, (1, 64), 1).bias.detach().half())
 
 
 def test_a_problem_keeps_its_sizes_unless_it_is_asked_and_is_code(tmp_path):

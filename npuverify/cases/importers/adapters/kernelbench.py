@@ -10,8 +10,10 @@ from types import CodeType
 from typing import Any
 
 from npuverify.core.arrays import is_tensor
+from npuverify.core.dtypes import is_float
 from npuverify.core.errors import InputError
 from npuverify.core.pytorch import import_torch
+from npuverify.operators.call import Call, TensorForm
 from npuverify.operators.user_code.modules import UserFile
 
 SEED = 42  # KernelBench's default
@@ -28,11 +30,20 @@ class Problem:
         self.code = UserFile(file.resolve(), partial(_ResizingLoader, sizes or {}))
 
     def __call__(self, /, **arguments: Any) -> Any:
+        return self._forward(None, **arguments)
+
+    def for_case(self, call: Call) -> Callable[..., Any]:
+        """Its weights are rounded to the case's dtype, also where the inputs arrive wider."""
+        dtypes = [form.dtype or call.dtype for form in call.arguments.values() if isinstance(form, TensorForm)]
+        return partial(self._forward, getattr(import_torch(PURPOSE), next(filter(is_float, dtypes), ""), None))
+
+    def _forward(self, stored_as: Any, /, **arguments: Any) -> Any:
         ordered = self._ordered(arguments)
+        dtype = _float_dtype(ordered)
         with self.code.running(), import_torch(PURPOSE).no_grad(), ThreadPoolExecutor(1) as unrecorded:
             # The recording does not see another thread, so it takes the weights as constants.
-            model = unrecorded.submit(self.built, self.code.module.Model, _float_dtype(ordered)).result()
-            return model(*ordered)
+            building = unrecorded.submit(lambda: self.built(self.code.module.Model, stored_as).to(dtype=dtype))
+            return building.result()(*ordered)
 
     def prepare(self, /, **arguments: Any) -> dict[str, Any]:
         with self.code.running():
