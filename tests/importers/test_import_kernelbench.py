@@ -70,9 +70,11 @@ def folder(tmp_path_factory):
     write(folder / "level/plain.py", problem())
     write(folder / "level/triangle.py", problem(inputs="[torch.rand(batch, features).triu_()]"))
     write(folder / "level/dropout.py", problem("nn.functional.dropout(x, training=self.training)"))
+    write(folder / "level/groups.py", problem("nn.functional.group_norm(x, groups)") + "groups = 64")
+    write(folder / "level/no_half.py", problem("self.bias + 0 * torch.linalg.svdvals(x)[0]"))
     write(folder / "level/script.py", "raise SystemExit")
     ran = cli("import", folder / "level", "-o", folder / "cases", "--run-code", "--max-elements", 4096)
-    assert "imported 2 cases, skipped 1" in ran.text
+    assert "imported 4 cases, skipped 1" in ran.text
     assert "draws random numbers" in ran.text
     return folder
 
@@ -101,11 +103,8 @@ def test_the_golden_is_that_of_the_seeded_model_at_smaller_sizes(folder):
     assert not nv.compare(golden, model.eval()(torch.tensor(x))).passed
 
 
-def test_groups_keep_several_elements(tmp_path):
-    need("torch")
-    source = write(tmp_path / "level/a.py", problem("nn.functional.group_norm(x, groups)") + "groups = 64")
-    _, outputs = imported(source, "--run-code", "--max-elements", 4096).arrays("model")
-    assert outputs["out"].std() > 0.9
+def test_groups_keep_several_elements(folder):
+    assert golden_of(folder, "groups").expected_arrays()["out"].std() > 0.9
 
 
 def test_inputs_that_are_more_than_random_come_from_the_problem(folder):
@@ -140,10 +139,9 @@ def test_the_command_line_in_another_dtype(folder, tmp_path):
     assert ran.status == 0, ran.text
 
 
-def test_weights_have_the_dtype_of_the_case_though_torch_needs_a_wider_one(tmp_path):
+def test_weights_have_the_dtype_of_the_case_though_torch_needs_a_wider_one(folder):
     torch = need("torch")
-    source = write(tmp_path / "level/a.py", problem("self.bias + 0 * torch.linalg.svdvals(x)[0]"))
-    case = imported(source, "--run-code", "--max-elements", 4096).cases["model"]
+    case = nv.load_cases(folder / "cases/no_half.yaml")[0]
     golden = nv.generate(replace(case, dtype="float16")).outputs["out"].value.load()
     names = {}
     exec(problem(), names)
