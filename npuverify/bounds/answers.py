@@ -17,6 +17,7 @@ from npuverify.bounds.store import stored_as
 from npuverify.bounds.variance import real
 from npuverify.core.arrays import widened
 from npuverify.core.dtypes import dtype_of, round_to
+from npuverify.core.errors import InputError
 from npuverify.core.expected import Expected
 from npuverify.core.precision import Precision
 from npuverify.core.target import Answer, PatternLimits
@@ -46,6 +47,8 @@ def answers_of(
                 answers |= _Replays(recording, group, model, strict).answers()
             except CannotRecord as refusal:
                 answers |= _estimated(recording.refused(str(refusal)), group, model, strict)
+            except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
+                raise InputError(f"npuverify has a fault, and cannot replay this reference: {error!r}") from error
     return {name: answers[name] for name in dtypes}
 
 

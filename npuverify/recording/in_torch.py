@@ -304,7 +304,8 @@ class _Operations(_Mode):
         if kind == "sum":
             terms = arguments["self"]
             return tape.total(name, self._read(terms), tuple(reduced_axes(terms, arguments.get("dim"))), result)
-        if kind == "elementwise" or (kind is None and torch.Tag.pointwise in op.tags):
+        is_series = "gamma" in name or name.startswith("special_")  # These are less exact than an instruction.
+        if kind == "elementwise" or (kind is None and torch.Tag.pointwise in op.tags and not is_series):
             return self._elementwise(op, arguments, result, number)
         if name == "convolution_backward":
             return self._convolution_gradient(op, arguments, result, number)

@@ -166,6 +166,7 @@ ESCAPES = {
     "pickle": (lambda x: pickle.loads(pickle.dumps(x.sum(-1))), LEFT),
     "complex numbers": (lambda x: torch.fft.rfft(x).abs(), "there is no rule for _fft_r2c"),
     "an unknown operation": (lambda x: x.logcumsumexp(-1), "there is no rule for logcumsumexp"),
+    "a special function": (lambda x: torch.igamma(x.abs() + 1, x * x), "there is no rule for igamma"),
     "bits": (lambda x: ((x * 0.3).view(torch.int32) >> 23) * 1.0, ""),
 }
 
