@@ -2,8 +2,9 @@
 
 python benchmarks/op_db.py [NAME ...]
 
-Each sample is a reference, under `compute: float32`. torch's float32 result, rounded to the output's dtype, stands for a correct kernel and must
-pass. A store that skips the last element, or that truncates, must fail wherever it can be told from a correct one.
+Each sample is a reference, under `compute: float32`. torch's float32 result, rounded to the output's dtype, stands for
+a correct kernel and must pass. A store that skips the last element, or that truncates, must fail wherever it can be
+told from a correct one.
 """
 
 import argparse

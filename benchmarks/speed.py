@@ -1,27 +1,28 @@
-"""Time npuverify beside an earlier release and beside plain scripts, as whole processes. Prints Markdown tables.
+"""Time npuverify beside the plain scripts that people write instead. Prints Markdown tables.
 
-Usage: speed.py [PART...] [--repeats N]. It needs PyTorch and git. `scale` needs 6 GB of memory and 9 GB of disk.
+Usage: speed.py [PART...] [--repeats N]. It needs PyTorch. The script for `long` needs 4 GB of memory, and `scale`
+needs 9 GB of disk.
 """
 
 import argparse
+import compileall
 import os
 import shutil
 import tempfile
 from pathlib import Path
 
 import speed_tables
-from releases import REPOSITORY, Release, earlier_release
 
 import npuverify as nv
 
 PARTS = {
     "functions": speed_tables.functions,
-    "estimate": speed_tables.estimate,
+    "long": speed_tables.long_functions,
+    "test": speed_tables.in_a_test,
     "gen": speed_tables.built_ins,
     "scale": speed_tables.scale,
     "compare": speed_tables.compare,
     "diagnose": speed_tables.diagnose,
-    "planes": speed_tables.tiny_planes,
     "emulate": speed_tables.emulate,
     "start": speed_tables.start,
 }
@@ -43,15 +44,11 @@ def main() -> None:
     if not PARTS.keys() >= set(arguments.parts) or arguments.repeats < 1:
         parser.error(f"accepted: the parts {', '.join(PARTS)}, and --repeats from 1")
 
+    compileall.compile_dir(Path(nv.__file__).parent, quiet=1)  # as pip does on installing
     cases = nv.load_cases(speed_tables.HERE / "cases.yaml")
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        bench = speed_tables.Bench(
-            today=Release("today", REPOSITORY),
-            earlier=earlier_release(),
-            repeats=arguments.repeats,
-            built_ins={case.op: case for case in cases},
-        )
+        bench = speed_tables.Bench(repeats=arguments.repeats, built_ins={case.op: case for case in cases})
         for part in arguments.parts or PARTS:
             Path("work").mkdir()
             print_table(PARTS[part](bench))

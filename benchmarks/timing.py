@@ -25,10 +25,10 @@ class Runs(NamedTuple):
         return [f"{self.seconds:.2f} s", f"{self.megabytes:.0f} MB"]
 
 
-def once(*command: object, status: int = 0, **environment: str) -> Run:
+def once(*command: object, status: int = 0) -> Run:
     os.sync()  # or the run would pay for writing back the files of the one before
     started = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, env=os.environ | environment)
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
     _, ended, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - started
     if os.waitstatus_to_exitcode(ended) != status:

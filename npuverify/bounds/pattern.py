@@ -47,7 +47,6 @@ class Tally:
         self.squares = 0.0
         self.nonzero = 0
         self.peak = 0.0
-        self.of_float32 = 0.0  # the sum of the shares' sizes, as far as float32 arithmetic explains them
 
     def add(self, start: int, shares: np.ndarray, expected: np.ndarray) -> "Tally":
         self.squares += float(np.dot(shares, shares))
@@ -91,8 +90,13 @@ class Tally:
         sigmas = CHANCE_IF_QUIET if is_quiet else CHANCE
         return np.max([error * (CHANCE if n == inf else _student(sigmas, n)) for error, n in self.standard_errors()], 0)
 
-    def beyond(self, work_out_limits: Callable[[], PatternLimits]) -> tuple[str, str, np.ndarray] | None:
-        """The first kind of group that shares an error, the shape of that error, and which groups they are."""
+    def beyond(
+        self, work_out_limits: Callable[[], PatternLimits], of_float32: Callable[[], float]
+    ) -> tuple[str, str, np.ndarray] | None:
+        """The first kind of group that shares an error, the shape of that error, and which groups they are.
+
+        Both arguments are costly, and are called only if chance does not explain the means.
+        """
         for group, length in self.lengths().items():
             means = np.abs(self.means(group))
             # Independent errors of the kernel's own size give this much, whatever the reference is.
@@ -105,19 +109,19 @@ class Tally:
             limits = work_out_limits()
             of_replicas = np.maximum(limits.means.get(group, [inf] * len(SHAPES)), FEW_ELEMENTS / length)
             if group == "tensor":
-                of_replicas = np.minimum(of_replicas, self._own_limit(limits))
+                of_replicas = np.minimum(of_replicas, self._own_limit(limits, of_float32()))
             used = means / np.maximum(allowed, of_replicas)[:, None]
             shape = int(used.max(1).argmax())
             if used[shape].max() > 1:
                 return group, SHAPES[shape], np.flatnonzero(used[shape] > 1)
         return None
 
-    def _own_limit(self, limits: PatternLimits) -> np.ndarray:
+    def _own_limit(self, limits: PatternLimits, of_float32: float) -> np.ndarray:
         """For the tensor's means. A quiet kernel has no noise in which to hide an error that all its rows share."""
         is_quiet = self.noise < limits.quiet
         strays = np.maximum(1, np.multiply(limits.scatter, 1 if is_quiet else SCATTER_MARGIN))
         # A shared error shows only in the elements whose store does not hide it.
-        shown = limits.shared_peak * self.nonzero + min(limits.float32_peak * self.nonzero, self.of_float32)
+        shown = limits.shared_peak * self.nonzero + min(limits.float32_peak * self.nonzero, of_float32)
         return self.own_scatter(is_quiet=is_quiet) * strays + np.minimum(limits.shared, shown / self.size)
 
     def members(self, group: str, numbers: np.ndarray) -> np.ndarray:

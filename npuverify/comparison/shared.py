@@ -1,6 +1,7 @@
 """The second test of rule `bound`: where every element passes, the errors as a whole must look like rounding."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from npuverify.bounds.pattern import Tally, excess
 from npuverify.comparison.elements import Comparison
 from npuverify.comparison.failures import SharedError
 from npuverify.core.dtypes import ulp
-from npuverify.core.source import ArraySource, chunks_of
+from npuverify.core.source import ArraySource, Source, chunks_of
 
 STORE_MARGIN = 1.02  # for the error that a value has before it is stored
 
@@ -25,12 +26,8 @@ def shared_error(comparison: Comparison) -> tuple[SharedError, Comparison] | Non
         for span in comparison.chunks():
             seen = comparison.examine(span)
             chunk = seen.finite
-            shares = excess(chunk.actual, chunk.expected, seen.limit, target.spec.dtype)
-            tally.add(span.start, shares, chunk.expected)
-            strict = (target.strict_bound or target.bound).read(span.start, span.stop)
-            beyond_float32 = np.nan_to_num((chunk.error - strict) / seen.limit).clip(0, 1)
-            tally.of_float32 += float(np.maximum(np.abs(shares) - beyond_float32, 0).sum())
-        found = tally.beyond(target.pattern)
+            tally.add(span.start, excess(chunk.actual, chunk.expected, seen.limit, target.spec.dtype), chunk.expected)
+        found = tally.beyond(target.pattern, partial(_of_float32, comparison, target.strict_bound or target.bound))
     if found is None:
         return None
     group, shape, numbers = found
@@ -42,3 +39,14 @@ def shared_error(comparison: Comparison) -> tuple[SharedError, Comparison] | Non
     tightened = replace(target, bound=ArraySource(tight.reshape(target.spec.shape)), own=None, pattern=None)
     failure = SharedError(group=group, shape=shape, count=len(numbers), first=int(numbers[0]))
     return failure, Comparison(comparison.actual, tightened, comparison.tolerance)
+
+
+def _of_float32(comparison: Comparison, strict_bound: Source) -> float:
+    """The sum of the errors' shares of their bounds, as far as float32 arithmetic explains them."""
+    total = 0.0
+    for span in comparison.chunks():
+        seen = comparison.examine(span)
+        shares = np.abs(excess(seen.finite.actual, seen.finite.expected, seen.limit, comparison.dtype))
+        beyond = np.nan_to_num((seen.finite.error - strict_bound.read(span.start, span.stop)) / seen.limit).clip(0, 1)
+        total += float(np.maximum(shares - beyond, 0).sum())
+    return total
