@@ -70,7 +70,7 @@ class Described:
 
     def load(self) -> Any:
         if self.file is None:
-            torch = pt.import_torch(Path(CALLS))
+            torch = pt.torch_for(Path(CALLS))
             if 0 in self.shape and isinstance(getattr(torch, self.dtype, None), torch.dtype):
                 return torch.empty(self.shape, dtype=getattr(torch, self.dtype))
             raise InputError(f"the dump has only statistics of a tensor. {DUMP_AGAIN}")

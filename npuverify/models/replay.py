@@ -125,7 +125,7 @@ class DumpedCall:
             raise InputError(f"the record lacks its inputs or its outputs. {DUMP_AGAIN}")
         if not any(prod(tensor.shape) for tensor in described(record.output)):
             raise InputError("it returns no tensor that has elements, and a dump lacks what a call writes in place")
-        torch = pt.import_torch(self.process.folder)
+        torch = pt.torch_for(self.process.folder)
         from npuverify.models.formulas import Formula, formula_of
 
         name = Name.of(self.own_name)

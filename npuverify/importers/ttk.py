@@ -1,19 +1,21 @@
 """TTK's CSV files: one case a row, for a kernel or for an aclnn or torch API."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from math import prod
 from pathlib import Path
 from typing import Any
 
-from npuverify.cases.importers import tensors
-from npuverify.cases.importers.model import Adapter, Argument, Draft, Output, SourceCase, members_of
-from npuverify.cases.importers.platforms import platform_of
-from npuverify.cases.importers.torch_names import check_is_tensor_function
-from npuverify.cases.importers.ttk_plugins import Parameter, Plugin, find_plugin
-from npuverify.cases.importers.ttk_rows import Row, flat, is_tensor_list, read_rows, stored_dtype, with_values
+from npuverify.cases.importers.adapters.code import members_of
+from npuverify.cases.importers.adapters.torch_names import check_is_tensor_function
 from npuverify.core.errors import InputError
+from npuverify.importers import tensors
+from npuverify.importers.model import Adapter, Argument, Draft, Output, SourceCase
+from npuverify.importers.platforms import platform_of
+from npuverify.importers.ttk_plugins import NoGolden, Parameter, Plugin, find_plugin
+from npuverify.importers.ttk_rows import Row, flat, is_tensor_list, read_rows, stored_dtype, with_values
 from npuverify.operators.function.calling import member_names
 
 FindPlugin = Callable[[str, str], Plugin]
@@ -132,6 +134,9 @@ def _api_call(row: Row, plugin_for: FindPlugin) -> Draft:
     function = row.texts.get("golden_api", api)
     if not function.startswith("torch."):
         return _plugin_call(row, plugin_for("e2e", api), arguments)
+    if "golden_api" not in row.texts:
+        with suppress(NoGolden):  # TTK calls the API itself only if no golden is registered for it.
+            return _plugin_call(row, plugin_for("e2e", api), arguments)
     check_is_tensor_function(function)
     written = _positions(row, "output_tensor_indexes", len(arguments))  # those that go to `out=`
     given = [argument for position, argument in enumerate(arguments) if position not in written]
@@ -261,10 +266,7 @@ def _context(row: Row, plugin: Plugin) -> dict[str, Any]:
         context["scalar_dtypes"] = _spelled_out(row.listed("scalar_dtypes"))
     series = next((name for name in row.listed("soc_series") if not str(name).startswith("-")), DEFAULT_SERIES)
     context |= {"short_soc_version": series, "full_soc_version": series, "testcase_name": row.name}
-    wanted = set(plugin.words)
-    if "output_dtypes" in wanted:  # the adapter tells from these how far the inputs have been widened
-        wanted.add("input_dtypes")
-    return {name: context[name] for name in sorted(context) if name in wanted}
+    return {name: context[name] for name in sorted(context) if name in plugin.words}
 
 
 def _spelled_out(names: Any) -> Any:
