@@ -225,9 +225,11 @@ class _Joined:
                 whole.reshape(-1)[stretch] = part.reshape(-1)
 
     def expected(self) -> Expected:
-        rivals = [self.rivals[start] for start in sorted(self.rivals)]
-        positions, values = (np.concatenate([pair[side] for pair in rivals] or [[]]) for side in (0, 1))
-        return Expected(self.parts["value"], self.parts.get("bound"), (positions, values) if rivals else None)
+        expected = Expected(self.parts["value"], self.parts.get("bound"))
+        if not self.rivals:
+            return expected
+        positions, values = zip(*(self.rivals[start] for start in sorted(self.rivals)))
+        return replace(expected, alternatives=(np.concatenate(positions), np.concatenate(values)))
 
 
 def _estimated(recording: Recording, dtypes: Mapping[str, str], model: Model, strict: Model) -> dict[str, Answer]:

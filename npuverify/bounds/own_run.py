@@ -40,9 +40,9 @@ class OwnRun:
             overflowed = 0
             if not np.isfinite(error.sum()):
                 is_finite = np.isfinite(error)
-                overflowed = np.count_nonzero(~is_finite & np.isfinite(widened(round_to(right, dtype))))
+                overflowed = int((~is_finite & np.isfinite(widened(round_to(right, dtype)))).sum())
                 error, size = np.where(is_finite, error, 0), np.where(is_finite, size, 0)
-            return np.count_nonzero(error > bound[span]), overflowed, np.dot(error, error), np.dot(size, size)
+            return int(np.count_nonzero(error > bound[span])), overflowed, np.dot(error, error), np.dot(size, size)
 
         outside, overflowed, errors, sizes = np.sum([(0,) * 4, *thread_map(sums, slices(result.size, CHUNK))], 0)
         if overflowed:

@@ -176,7 +176,7 @@ class _Operations(_Mode):
         # A batch norm changes its running statistics without saying so, and must do that once.
         running = {key: value for key, value in arguments.items() if key.startswith("running_") and formula}
         with tape.paused():
-            result = _own_result(op, kind, arguments | mapped(running, _is_tensor, torch.clone))
+            result = _own_result(op, arguments | mapped(running, _is_tensor, torch.clone))
         results = tensors_in(result)
         if not results:
             with tape.paused():
@@ -524,15 +524,13 @@ def _kind_of(op: Any, arguments: Mapping[str, Any]) -> Kind | None:
     return KINDS.get(name)
 
 
-def _own_result(op: Any, kind: Kind | None, arguments: dict[str, Any]) -> Any:
-    if kind == "product" and op.overloadpacket.__name__ in ("mm", "bmm"):
-        left, right = tensors_in(arguments)
-        if (
-            left.dtype == right.dtype
-            and left.dtype in (torch.float16, torch.bfloat16)
-            and left.numel() * right.shape[-1] >= LEAST_SLOW_PRODUCTS
-        ):
-            return op(left.float(), right.float()).to(left.dtype)
+def _own_result(op: Any, arguments: dict[str, Any]) -> Any:
+    """torch adds the products of 16-bit matrices in float32, so a large one is given to its float32 kernel."""
+    if op.overloadpacket.__name__ in ("mm", "bmm", "addmm", "baddbmm"):
+        *_, left, right = tensors = tensors_in(arguments)
+        is_narrow = {tensor.dtype for tensor in tensors} in ({torch.float16}, {torch.bfloat16})
+        if is_narrow and left.numel() * right.shape[-1] >= LEAST_SLOW_PRODUCTS:
+            return _invoke(op, mapped(arguments, _is_tensor, Tensor.float)).to(left.dtype)
     return _invoke(op, arguments)
 
 
