@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from npuverify.cases import as_data
 from npuverify.cases.remembered import remembered
+from npuverify.cases.staging import Staging
 from npuverify.core.errors import InputError
 from npuverify.core.precision import Precision
 from npuverify.core.tensor import Spec
@@ -47,6 +48,8 @@ class Case:
     split: tuple[UserSplit, ...] | None = None  # None for the operator's own plan; empty to name no core
     tiling_header: str | None = None
     scratch: tuple[str, ...] = ()  # the inputs that the kernel may overwrite
+    staging: Staging = field(default_factory=Staging)
+    hunt: Mapping[str, list[str]] = field(default_factory=dict)  # what a hunt leaves `fixed`, and what it must `skip`
 
     # Only for an operator that is a function:
     arguments: Mapping[str, Argument] = field(default_factory=dict)
@@ -165,6 +168,8 @@ class Case:
             "tags": list(self.tags),
             "known_failure": self.known_failure,
             "note": self.note,
+            "hunt": self.hunt,
+            **self.staging.as_dict(),
         }
         return {key: value for key, value in data.items() if value not in (None, {}, [])}
 
@@ -192,6 +197,8 @@ class Case:
             split=parse_splits(data["split"]) if "split" in data else None,
             tiling_header=data.get("tiling_header"),
             scratch=scratch,
+            staging=Staging.from_dict(data),
+            hunt=data.get("hunt", {}),
             arguments=arguments,
             attrs=data.get("attrs", {}),
             outputs={name: as_data.restore_output(form) for name, form in data.get("outputs", {}).items()},

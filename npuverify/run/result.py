@@ -38,7 +38,8 @@ class CaseRun:
 
     @property
     def mismatched(self) -> bool:
-        return self.stopped_by_hazards or (self.judgement is not None and not self.judgement.passed)
+        has_overrun = self.error is not None and self.error.mishap == "overrun"
+        return self.stopped_by_hazards or has_overrun or (self.judgement is not None and not self.judgement.passed)
 
     @property
     def is_whole(self) -> bool:

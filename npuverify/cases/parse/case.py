@@ -12,6 +12,7 @@ from npuverify.cases.parse.fill import parse_fill
 from npuverify.cases.parse.labels import parse_known_failure, parse_name, parse_tags
 from npuverify.cases.parse.operator import parse_dtype, parse_op, parse_shape
 from npuverify.cases.parse.tolerance import parse_function_tolerances, parse_tolerances
+from npuverify.cases.staging import EARLIER_KEYS, STAGING_KEYS, Staging, parse_hunt, parse_views
 from npuverify.cases.upstream import with_upstream
 from npuverify.cases.value import Value, check_keys
 from npuverify.core.errors import InputError
@@ -53,8 +54,24 @@ def parse_case(entry: Entry) -> Case:
         scratch=tuple(dict.fromkeys([*scratch, *function.parse_scratch(entry)])),
     )
     case = _with_function_call(case, entry) if operator.is_function else _with_class_tensors(case, entry)
+    case = replace(case, staging=_parse_staging(case, entry), hunt=parse_hunt(entry.merged("hunt")))
     name = entry.get("name")
     return replace(case, name=parse_name(name, entry.name_suffix) if name else default_name(case, entry.name_suffix))
+
+
+def _parse_staging(case: Case, entry: Entry) -> Staging:
+    guards, device, after = map(entry.get, ("guards", "device", "after"))
+    earlier = None
+    if after:
+        own = [{key: value for key, value in layer.items() if key not in STAGING_KEYS} for layer in entry.layers]
+        data = parse_case(entry._replace(layers=(*own, after.mapping(EARLIER_KEYS)))).as_dict()
+        earlier = {key: data[key] for key in EARLIER_KEYS if key in data}
+    return Staging(
+        views=parse_views(entry.merged("views"), case.input_specs),
+        guards=guards.flag() if guards else False,
+        device=device.text() if device else None,
+        after=earlier,
+    )
 
 
 def _with_function_call(case: Case, entry: Entry) -> Case:

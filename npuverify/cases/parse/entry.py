@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from npuverify.cases.staging import STAGING_KEYS
 from npuverify.cases.value import Settings, Value, check_keys
 
 CASE_KEYS = (
@@ -20,6 +21,8 @@ CASE_KEYS = (
     "precision",
     "split",
     "tiling_header",
+    *STAGING_KEYS,
+    "hunt",
     "tolerance",
     "tags",
     "known_failure",
