@@ -9,6 +9,7 @@ import numpy as np
 
 from npuverify.cases.model import Case
 from npuverify.cases.prepare import prepared
+from npuverify.cases.staging import EARLIER_KEYS, STAGING_KEYS
 from npuverify.core.dtypes import is_float, round_to
 from npuverify.core.errors import InputError
 from npuverify.core.holding import check_holds
@@ -23,10 +24,16 @@ from npuverify.operators.interface import Tensor
 def make_inputs(case: Case, given: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """`given` holds arrays to use in place of the case's own. They stay as they are, whatever `prepare` does."""
     inputs = {name: make_input(case, name, given.get(name)) for name in case.input_specs}
-    if case.prepare is None:
-        return inputs
-    with case.with_error_location():
-        return prepared(case, case.prepare, inputs) | {name: inputs[name] for name in given}
+    if case.prepare is not None:
+        with case.with_error_location():
+            inputs = prepared(case, case.prepare, inputs) | {name: inputs[name] for name in given}
+    return inputs | {name: view.fitted(inputs[name]) for name, view in case.staging.views.items()}
+
+
+def earlier_case(case: Case) -> Case:
+    """The launch that the case's `after` describes."""
+    shared = {key: value for key, value in case.as_dict().items() if key not in (*STAGING_KEYS, *EARLIER_KEYS)}
+    return Case.from_dict(shared | dict(case.staging.after or {}))
 
 
 def make_input(case: Case, name: str, given: np.ndarray | None = None) -> np.ndarray:

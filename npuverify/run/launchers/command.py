@@ -45,6 +45,7 @@ class CommandLauncher:
 
     def check(self, case: Case) -> None:
         with case.with_error_location():
+            case.staging.check_is_plain()
             placeholders.check_known(self.command, placeholders.values_of(case))
 
     def launch(self, bundle: Bundle, launch: Launch) -> Path:

@@ -26,6 +26,7 @@ class EmulatorLauncher:
     def check(self, case: Case) -> None:
         with case.with_error_location():
             case.operator.require_emulator("a gate without --run or --call")
+            case.staging.check_is_plain()
         # A hazardous shape may be huge, so it fails ungenerated. To be excused, though, it has to be a valid case.
         if not case.known_failure:
             runnable_plan(case)

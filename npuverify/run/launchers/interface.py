@@ -11,7 +11,7 @@ from npuverify.core.errors import InputError
 if TYPE_CHECKING:
     from npuverify.bundle.model import Bundle
 
-Mishap = Literal["crash", "timeout"]
+Mishap = Literal["crash", "timeout", "overrun"]
 
 
 class LaunchError(InputError):

@@ -1,25 +1,36 @@
 """Calling a kernel's Python function as the reference is called, but with the stored dtypes."""
 
 import inspect
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from npuverify.cases.staging import Staging, can_be_a_view
 from npuverify.core.arrays import is_tensor, to_numpy, to_torch
 from npuverify.core.dtypes import DType, dtype_of
 from npuverify.core.packing import BYTE, to_device
+from npuverify.core.tensor import Spec
 from npuverify.operators.call import Arrays, Call
 from npuverify.operators.function.calling import call_function
 from npuverify.operators.function.in_place import check_results_agree
 from npuverify.operators.function.results import named_results
-from npuverify.run.launchers.poison import intercepting_torch, poison, poison_free_device_memory, poisoned_allocations
+from npuverify.run.launchers.placement import Placement
+from npuverify.run.launchers.poison import (
+    clear,
+    intercepting_torch,
+    poison,
+    poison_free_device_memory,
+    poisoned_allocations,
+)
 
 if TYPE_CHECKING:
     from npuverify.bundle.model import Bundle
+    from npuverify.cases.model import Case
 
 MOVES = ("to", "npu", "cuda")  # the methods with which a tensor goes to a device
 TORCH_FLOAT4 = "float4_e2m1fn_x2"
@@ -36,11 +47,14 @@ class Request:
     derived: Sequence[str]  # those inputs that a reference does not take, and that a kernel gets if it asks by name
     outputs: Sequence[str]
     may_change: Collection[str]  # Every other input must come back as it was.
+    staging: Staging = field(default_factory=Staging)
+    earlier: "Request | None" = None  # a launch that comes first, and is not judged
+    is_poisoned: bool = True  # If not, `empty` gives zeros. That tells whether a failure needs dirty memory.
 
     @classmethod
     def of(cls, bundle: "Bundle") -> "Request":
         case = bundle.case
-        return cls(
+        request = cls(
             call=case.call,
             arrays=case.arrays or case.operator.arrays,
             inputs={name: source.load() for name, source in bundle.inputs.items()},
@@ -48,6 +62,20 @@ class Request:
             derived=[name for name in bundle.inputs if name not in case.input_specs],
             outputs=list(bundle.outputs),
             may_change={*bundle.outputs, *bundle.scratch},
+            staging=replace(case.staging, after=None),
+        )
+        return replace(request, earlier=request._for_earlier(case)) if case.staging.after else request
+
+    def _for_earlier(self, case: "Case") -> "Request":
+        from npuverify.cases.inputs import earlier_case, make_inputs
+
+        earlier = earlier_case(case)
+        inputs = make_inputs(earlier, {})
+        derived = earlier.operator.derived(earlier.call, inputs)
+        inputs |= {name: values for name, values in derived.items() if isinstance(values, np.ndarray)}
+        dtypes = {**self.dtypes, **{name: spec.dtype for name, spec in earlier.input_specs.items()}}
+        return replace(
+            self, call=earlier.call, inputs=inputs, dtypes=dtypes, staging=Staging(device=case.staging.device)
         )
 
 
@@ -58,6 +86,8 @@ class Results(NamedTuple):
 
 def call_kernel(function: Callable[..., Any], request: Request) -> Results:
     """The function gets copies. No launch finds in memory what another has computed."""
+    if request.earlier:
+        call_kernel(function, request.earlier)
     poison_free_device_memory()
     results = _call(function, request)
     poison_free_device_memory()  # By now the tensors of this launch are free.
@@ -86,10 +116,23 @@ def _call(function: Callable[..., Any], request: Request) -> Results:
     unwanted = [name for name in request.derived if name not in inspect.signature(function).parameters]
     dtypes = {name: dtype_of(request.dtypes[name]) for name in request.inputs if name not in unwanted}
     before = {name: _as_passed(request.inputs[name], dtype, request.arrays) for name, dtype in dtypes.items()}
-    given = {name: _argument(before[name], dtype, request.arrays) for name, dtype in dtypes.items()}
+    staging = request.staging
+    placement = Placement(request.arrays, staging.device, guards=staging.guards)
+    given = {}
+    for name, dtype in dtypes.items():
+        if name in staging.views or (staging.guards and can_be_a_view(Spec(dtype.name, before[name].shape))):
+            given[name] = placement.placed(name, before[name], staging.views.get(name))
+        else:
+            given[name] = placement.moved(_argument(before[name], dtype, request.arrays))
+    guarding = intercepting_torch(placement.call_and_guard) if staging.guards and sys.modules.get("torch") else None
     tensors = dict(given)  # The function may replace a member of a list, which changes no input.
-    with poisoned_allocations(), _following_to_the_device(given) as copies:
+    with (
+        poisoned_allocations(poison if request.is_poisoned else clear),
+        guarding or nullcontext(),
+        _following_to_the_device(given) as copies,
+    ):
         returned = call_function(function, request.call, tensors, arrays=request.arrays)
+    placement.check()
 
     changed = {}
     for name, values in before.items():

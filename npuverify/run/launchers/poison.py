@@ -6,14 +6,16 @@ the kernel never writes would pass.
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
-from functools import cache, update_wrapper
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import cache, partial, update_wrapper
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from npuverify.core.arrays import is_tensor
+
+Fill = Callable[[Any], None]
 
 FLOAT_BYTE = 0xFF  # This reads as NaN.
 WHOLE_BYTE = 0xA5  # 0xFF would read as -1, with which indices are often padded.
@@ -35,10 +37,17 @@ def poison(array: Any) -> None:
 
 
 @contextmanager
-def poisoned_allocations() -> Iterator[None]:
+def poisoned_allocations(fill: Fill = poison) -> Iterator[None]:
     """Inside, `empty` and its like return poison, in NumPy and in torch if that is loaded."""
-    with _poisoning_in(np), intercepting_torch(_call_and_poison) if sys.modules.get("torch") else nullcontext():
+    has_torch = sys.modules.get("torch")
+    with _poisoning_in(np, fill), intercepting_torch(partial(_call_and_poison, fill)) if has_torch else nullcontext():
         yield
+
+
+def clear(array: Any) -> None:
+    """In place of poison: the zeros that a fresh device often gives."""
+    with suppress(RuntimeError, TypeError, ValueError):  # Some kinds of array have no zero to assign.
+        (array.detach() if is_tensor(array) else array)[...] = 0
 
 
 def poison_free_device_memory() -> None:
@@ -76,35 +85,36 @@ def _intercepting_mode() -> type:
     return Intercepting
 
 
-def _call_and_poison(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call_and_poison(fill: Fill, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     # torch intercepts nothing inside a custom operator. Outside, TorchScript needs the functions as they are.
     is_operator = type(function).__module__ == "torch._ops"
-    with _poisoning_in(sys.modules["torch"]) if is_operator else nullcontext():
+    with _poisoning_in(sys.modules["torch"], fill) if is_operator else nullcontext():
         result = function(*args, **kwargs)
     if getattr(function, "__name__", "") in TORCH_ALLOCATORS:
-        poison(result)
+        fill(result)
     return result
 
 
 @contextmanager
-def _poisoning_in(library: ModuleType) -> Iterator[None]:
+def _poisoning_in(library: ModuleType, fill: Fill) -> Iterator[None]:
     with ExitStack() as stack:
         for name in ALLOCATORS:
             stack.callback(setattr, library, name, getattr(library, name))
-            setattr(library, name, _PoisoningAllocator(getattr(library, name)))
+            setattr(library, name, _PoisoningAllocator(getattr(library, name), fill))
         yield
 
 
 class _PoisoningAllocator:
     """It equals the function that it wraps, so that numba still knows that function."""
 
-    def __init__(self, allocate: Callable[..., Any]) -> None:
+    def __init__(self, allocate: Callable[..., Any], fill: Fill) -> None:
         update_wrapper(self, allocate)
         self.allocate = allocate
+        self.fill = fill
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         array = self.allocate(*args, **kwargs)
-        poison(array)
+        self.fill(array)
         return array
 
     def __eq__(self, other: object) -> bool:
