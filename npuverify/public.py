@@ -1,6 +1,7 @@
 """The public names, which are what `import npuverify` offers. A released name keeps working."""
 
 from npuverify.api.goldens import expect, generate
+from npuverify.api.hunts import hunt
 from npuverify.api.operators import check_operator, emulate
 from npuverify.api.verdicts import assert_matches, compare, diff
 from npuverify.bounds.declared import blockwise, looks_random, random_sum, rounding, worst_case_sum
@@ -82,6 +83,7 @@ __all__ = [
     "fields",
     "generate",
     "gradients",
+    "hunt",
     "load_case",
     "load_cases",
     "looks_random",

@@ -21,6 +21,7 @@ COMMANDS = (
     "plan",
     "emulate",
     "gate",
+    "hunt",
     "cover",
     "audit",
     "shrink",
