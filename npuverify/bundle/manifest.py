@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from npuverify.bundle.model import FORMAT, Bundle, CaseWarning, UndeclaredUpdate, UnusedInput
+from npuverify.bundle.model import FORMAT, Bundle, CaseWarning, UndeclaredUpdate, UntakenBranch, UnusedInput
 from npuverify.core.layouts import stored_shape
 from npuverify.core.target import Target
 from npuverify.core.tensor import Spec
@@ -32,11 +32,12 @@ class StoredSpec(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 class StoredWarning(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """Either the first two, or the last."""
+    """Either the first two, or one of the others."""
 
     unused_input: str = ""
     cause: str = ""
     undeclared_update: str = ""
+    untaken_branch: str = ""
 
 
 class StoredHazard(msgspec.Struct, kw_only=True):
@@ -100,12 +101,16 @@ def manifest_of(bundle: Bundle) -> Manifest:
 def _store_warning(warning: CaseWarning) -> StoredWarning:
     if isinstance(warning, UnusedInput):
         return StoredWarning(unused_input=warning.name, cause=warning.cause)
+    if isinstance(warning, UntakenBranch):
+        return StoredWarning(untaken_branch=warning.place)
     return StoredWarning(undeclared_update=warning.name)
 
 
 def restore_warning(stored: StoredWarning) -> CaseWarning:
     if stored.unused_input:
         return UnusedInput(name=stored.unused_input, cause=stored.cause)
+    if stored.untaken_branch:
+        return UntakenBranch(place=stored.untaken_branch)
     return UndeclaredUpdate(name=stored.undeclared_update)
 
 

@@ -41,7 +41,13 @@ class UndeclaredUpdate(Struct, frozen=True, kw_only=True):
     name: str
 
 
-CaseWarning = UnusedInput | UndeclaredUpdate
+class UntakenBranch(Struct, frozen=True, kw_only=True):
+    """A choice in the reference goes one way for every element. A kernel that lacks the other would pass."""
+
+    place: str  # file:line
+
+
+CaseWarning = UnusedInput | UndeclaredUpdate | UntakenBranch
 
 
 @dataclass(frozen=True)

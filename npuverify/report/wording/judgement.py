@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from npuverify.bundle.model import UntakenBranch
 from npuverify.diagnose.findings import Findings
 from npuverify.report.verdict import CaseVerdict, Diagnosis, TensorVerdict
 from npuverify.report.wording.case_warnings import case_warning_text
@@ -109,7 +110,8 @@ def _failure_lines(judgement: Judgement, failed: list[TensorVerdict]) -> list[st
 
 def _notes(judgement: Judgement) -> Iterator[str]:
     yield from map(_not_compared_text, judgement.not_compared)
-    yield from (f"warning: {case_warning_text(found)}" for found in judgement.warnings)
+    for found in judgement.warnings:  # Many a choice only guards against a rare value, so that is no warning.
+        yield "warning: " * (not isinstance(found, UntakenBranch)) + case_warning_text(found)
     if judgement.own_tiling:
         yield f"tiling.bin holds {fields_text(judgement.own_tiling)}"
     if judgement.split_refusal:

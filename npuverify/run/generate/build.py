@@ -1,6 +1,7 @@
 """From a case to a bundle, in memory or in a folder."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ from npuverify.run.generate.budget import check_memory
 from npuverify.run.generate.reference import Reference
 from npuverify.run.generate.regions import expected_regions
 from npuverify.run.generate.streaming import stream
+from npuverify.run.generate.untaken_branches import untaken_branches
 from npuverify.run.generate.unused_inputs import unused_inputs
 from npuverify.tiling.hazards import hazards_of_split
 from npuverify.tiling.headers.layout import HeaderStruct
@@ -37,14 +39,18 @@ Tensors = tuple[dict[str, np.ndarray], dict[str, Target], tuple[str, ...]]
 def build(case: Case, given: Inputs | None = None) -> Bundle:
     """`given` holds arrays to use in place of the case's own."""
 
+    untaken: list[CaseWarning] = []
+
     def in_memory() -> Tensors:
         check_memory(case, in_blocks=False)
         inputs = make_inputs(case, given or {})
         reference = Reference(case)
         outputs = reference.outputs(inputs)
+        untaken.extend(untaken_branches(outputs.recording) if outputs.recording else ())
         return inputs, reference.targets(outputs, inputs, case.precision), outputs.scratch
 
-    return _build(case, in_memory)
+    bundle = _build(case, in_memory)
+    return replace(bundle, warnings=[*bundle.warnings, *untaken])
 
 
 def build_into(case: Case, folder: Path, *, dense_maps: bool) -> Bundle:
