@@ -165,7 +165,7 @@ def test_init_writes_a_case_that_generates():
     signature = "x: np.ndarray, parts: list[np.ndarray], k: int, bias=None, eps: float = 1e-6, low=-np.inf, f=len"
     write("my dir/f.py", f"import numpy as np\ndef f({signature}):\n    return np.maximum(x * k + parts[1] + eps, low)")
     assert cli("init", "--function", "my dir/f.py:f", "-o", "cases").status == 0
-    case = nv.load_case("cases/f.yaml")
+    case = nv.load_case("cases/f.yaml", "f_example")
     assert (list(case.input_specs), case.attrs) == (["x", "parts_0", "parts_1"], {"k": 1, "eps": 1e-6, "low": -np.inf})
     assert cli("gen", "cases", "-o", "golden").status == cli("conform", "cases").status == 0
 
