@@ -14,8 +14,8 @@ TENSOR = "{shape: [rows, cols]}"
 TENSOR_WORDS = ("tensor", "array")
 
 
-def function_starter_yaml(function: Callable[..., Any], op: str, name: str) -> str:
-    """`op` is how the file should name the function."""
+def function_starter_yaml(function: Callable[..., Any], op: str) -> str:
+    """What all cases of the file share. `op` is how the file should name the function."""
     inputs = []
     attrs = []
     for key, parameter in _parameters(function).items():
@@ -28,7 +28,6 @@ def function_starter_yaml(function: Callable[..., Any], op: str, name: str) -> s
             attrs.append(_attribute_line(key, parameter, annotation))
     lines = [
         f"op: {inline_yaml(op)}",
-        commented(f"name: {name}_example", "names the bundle's folder"),
         commented("dtype: float32", "of each tensor that does not state its own"),
         commented("shape: {rows: 75, cols: 501}", "any names; sizes that leave a tail find more bugs"),
         commented("inputs:" if inputs else "inputs: {}", "the shapes are guesses: make them your kernel's"),

@@ -10,7 +10,7 @@ STANDARD_OUTPUT = Path("-")
 
 @click.command()
 @click.argument("op", required=False)
-@click.option("--function", metavar="FILE.py:FUNCTION", help="Write a case for this function, from its signature.")
+@click.option("--function", metavar="FILE.py:FUNCTION", help="Write a short suite for this function.")
 @click.option("--operator", "name", metavar="NAME", help="Write a new operator of this name, and cases for it.")
 @click.option(
     "-o",
@@ -35,9 +35,9 @@ def init(op: str | None, function: str | None, name: str | None, output: Path | 
 
 
 def _write_case(op: str, output: Path) -> None:
-    from npuverify.cases.function_starter import function_starter_yaml
     from npuverify.cases.starter import example_case, starter_yaml
     from npuverify.core.files import write_text
+    from npuverify.hunting.starter import starter_suite
     from npuverify.operators.registry import find_operator
     from npuverify.operators.starter import check_absent
     from npuverify.operators.user_code.paths import anchored, relative_to
@@ -47,7 +47,7 @@ def _write_case(op: str, output: Path) -> None:
 
     def case_file(op_in_file: str) -> str:
         if operator.is_function:
-            return function_starter_yaml(operator.made_from, op_in_file, operator.name)
+            return starter_suite(operator.made_from, anchored(op, Path()), op_in_file, operator.name)
         return starter_yaml(example_case(op), op_in_file)
 
     if output == STANDARD_OUTPUT:

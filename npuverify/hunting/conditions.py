@@ -1,7 +1,7 @@
 """The sizes of one axis at which a kernel fails, as a rule that agrees with every launch made."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 
 from npuverify.hunting.axes import Axis
@@ -47,10 +47,11 @@ def condition_of(axis: Axis, failing: int, passing: int, fails: Callable[[int], 
     def with_verdict(verdict: bool) -> list[int]:
         return sorted(size for size in seen if seen[size] is verdict)
 
-    def edge(inside: int, outside: int) -> int:
-        """The last size that fails, on the way from one to the other."""
+    def edge(inside: int, outside: int, modulus: int | None = None) -> int:
+        """The last size that fails, on the way from one to the other. Multiples of `modulus` are passed over."""
         for _ in range(MAX_BISECTIONS):
             middle = axis.nearest((inside + outside) // 2)
+            middle += axis.step if modulus and middle % modulus == 0 else 0
             if middle in (inside, outside) or look(middle) is None:
                 break
             inside, outside = (middle, outside) if look(middle) else (inside, middle)
@@ -69,5 +70,6 @@ def condition_of(axis: Axis, failing: int, passing: int, fails: Callable[[int], 
         for modulus in MODULI:
             rule = Condition(axis=axis.name, modulus=modulus, least=least)
             if all(map(rule.holds, bad)) and not any(map(rule.holds, good)):
-                return rule
+                below = max((size for size in good if size < least and size % modulus), default=None)
+                return rule if below is None else replace(rule, least=edge(least, below, modulus))
     return Condition(axis=axis.name, sizes=tuple(bad))

@@ -216,10 +216,7 @@ class Launches:
         if case.operator.is_function:
             recording = recording or Reference(case).outputs(inputs).recording
             assert recording is not None
-            _check_is_far_from_overflow(recording)
-            own = {name: bundle.as_written(name, widened(values)) for name, values in recording.own.items()}
-            if _judged(bundle, Results(own, {}), JudgeOptions(explain=False)).mismatched:
-                raise InputError("the reference's own run does not pass")
+            check_is_fair(bundle, recording)
         if outcome.results is None or outcome.run.error:
             return replace(outcome, bundle=bundle)
         run = _judged(bundle, outcome.results, JudgeOptions(explain=False))
@@ -228,6 +225,15 @@ class Launches:
         by_bound = JudgeOptions(explain=False, settings={"rule": "bound"})
         fails = run.mismatched and (not is_fixed or _judged(bundle, outcome.results, by_bound).mismatched)
         return replace(outcome, status="fail" if fails else "pass", run=run, bundle=bundle)
+
+
+def check_is_fair(bundle: Bundle, recording: Recording) -> None:
+    """Raise InputError unless the reference's own run stays far from overflow, keeps its digits and passes."""
+    _check_is_far_from_overflow(recording)
+    own = {name: bundle.as_written(name, widened(values)) for name, values in recording.own.items()}
+    has_fault = any(target.fault for target in bundle.outputs.values())
+    if has_fault or _judged(bundle, Results(own, {}), JudgeOptions(explain=False)).mismatched:
+        raise InputError("the reference's own run does not pass")
 
 
 def _built(case: Case, inputs: dict[str, np.ndarray]) -> Bundle:

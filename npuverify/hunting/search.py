@@ -214,7 +214,7 @@ class Search:
         if self.launches.restart():
             if attempt(variation).status == "fail":
                 return False
-            for suspect in self._suspects(variation):
+            for suspect in () if self.launches.takes_files else self._suspects(variation):
                 self.launches.restart()
                 attempt(suspect)
                 if attempt(variation).status == "fail":

@@ -59,7 +59,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 @pytest.fixture
 def npu_case(request: pytest.FixtureRequest) -> CaseTest:
-    """One case of the files that the test's `npuverify` marker names. The test calls its `check`."""
+    """One case of the files that the test's `npuverify` marker names. The test calls its `check` or `hunt`."""
     from npuverify.pytest_plugin.case_test import CaseTest
 
     if not hasattr(request, "param"):
