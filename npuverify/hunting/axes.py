@@ -56,7 +56,12 @@ class Axes:
         self.extents = {name: _extents(name, form) for name, form in forms_of(case).items()}
         self.numbers = self._numbers_of_tensors() | dict(_numbers_in(case.attrs))
         found = {name: partition_in(values, self.numbers.values()) for name, values in probe.inputs.items()}
-        self.partitions: dict[str, Partition] = {name: one for name, one in found.items() if one}
+        self.partitions: dict[str, Partition] = {
+            name: one
+            for name, one in found.items()
+            if one
+            and not (one.form == "sizes" and probe.is_index(name, is_direct=True))  # Indices may add up by chance.
+        }
         self.numbers |= {total_of(name): one.total for name, one in self.partitions.items()}
         self.held = self._held(list(fixed))
         self.axes = {axis.name: axis for axis in self._learnt() if self.held.isdisjoint(axis.offsets)}

@@ -105,7 +105,8 @@ class Data:
         if not self.sample.size:
             return np.zeros(shape)
         if self.is_continuous:
-            return np.asarray(np.interp(random.random(shape), np.linspace(0, 1, self.sample.size), self.sample))
+            sample = self.sample if self.sample.size > 1 else self.sample * [0.5, 1]
+            return np.asarray(np.interp(random.random(shape), np.linspace(0, 1, sample.size), sample))
         return np.asarray(random.choice(self.sample, shape))
 
     def structured(self, values: np.ndarray) -> np.ndarray:

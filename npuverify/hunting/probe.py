@@ -18,6 +18,7 @@ Inputs = Mapping[str, np.ndarray]
 Results = dict[str, np.ndarray]
 
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+COPYING_KINDS = (*MOVING_KINDS, "cast")
 LIMITS = ("clamp", "clamp_min", "clamp_max", "hardtanh", "maximum", "minimum")
 OVERWRITING_MOVES = ("put", "scatter", "copy", "setitem")  # parts of the names of moves that write where an index says
 
@@ -55,8 +56,8 @@ class Probe:
         written = {*self.recording.updates, *self.recording.results, *self.case.scratch}
         return [name for name, values in self.inputs.items() if name not in read | written and values.any()]
 
-    def is_index(self, name: str) -> bool:
-        return any(True for _ in self._indexed_by(name))
+    def is_index(self, name: str, *, is_direct: bool = False) -> bool:
+        return any(True for _ in self._indexed_by(name, COPYING_KINDS if is_direct else None))
 
     def may_write_twice(self, name: str) -> bool:
         """Whether equal values in this input could send two writes to one slot."""
@@ -72,7 +73,7 @@ class Probe:
 
     def thresholds(self, name: str, *, is_direct: bool) -> Iterator[tuple[str, float]]:
         """Each comparison or limit that the input reaches, with its number. `is_direct` allows no arithmetic."""
-        following = self._following(name, (*MOVING_KINDS, "cast") if is_direct else None)
+        following = self._following(name, COPYING_KINDS if is_direct else None)
         for step in self.graph.steps:
             if step.name in (*COMPARISONS, *LIMITS) and not following.isdisjoint(step.operands):
                 for operand in step.operands:
@@ -83,7 +84,7 @@ class Probe:
 
     def is_logit(self, name: str) -> bool:
         """Whether the input goes to an exponential or a maximum before any sum, so that -inf means "leave out"."""
-        steps = self._following(name, (*MOVING_KINDS, "cast", "elementwise", "shift"))
+        steps = self._following(name, (*COPYING_KINDS, "elementwise", "shift"))
         return any(
             (step.name in ("exp", "exp2") or step.kind == "extreme") and not steps.isdisjoint(step.operands)
             for step in self.graph.steps
@@ -102,8 +103,8 @@ class Probe:
         starts = [step for step in self.graph.steps if step.kind == "input" and step.name == name]
         return reachable(starts, lambda step: users.get(step, ()))
 
-    def _indexed_by(self, name: str) -> Iterator[Step]:
-        following = {step for step in self._following(name) if step.type.is_whole and step.dtype != "bool"}
+    def _indexed_by(self, name: str, kinds: Iterable[str] | None = None) -> Iterator[Step]:
+        following = {step for step in self._following(name, kinds) if step.type.is_whole and step.dtype != "bool"}
         return (step for step in self.graph.steps if any(step.operands[at] in following for at in step.positions))
 
     def _ask(self, run: Any, inputs: Inputs, case: Case | None, *more: Any) -> Any:

@@ -191,7 +191,12 @@ class Search:
         if self._depends_on_history(failure):
             raise Ended("The hunt ended there: a kernel that remembers earlier launches would spoil other findings.")
         reducer.isolate()
-        if not failure.variation.changes and not failure.variation.background:
+        if not failure.variation.changes and failure.variation.background:  # Sizes that pass apart may fail together.
+            axes = self.example.axes
+            changes = tuple(resized(axes[name], size) for name, size in failure.variation.background.items())
+            failure.variation = Variation(changes, draw=failure.variation.draw)
+            reducer.isolate()
+        if not failure.variation.changes:
             raise Ended("The hunt ended there, since other variations would fail for the same reason.")
         reducer.find_conditions()
         twin = next((one for one in self.failures[:-1] if one.cause == failure.cause), None)
