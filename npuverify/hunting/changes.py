@@ -62,9 +62,9 @@ def _sizes(example: Example, axis: Axis) -> list[Change]:
         device = Device.of(example.case.platform, example.case.tiling)
         block = BLOCK_BYTES // 2  # in elements of 16 bits
         buffer = device.ub_bytes // 4  # in float32
-        sizes = [2 * block + 5, 1, 5, 1025, device.cores + 1, 2 * block + block // 2, 2048, axis.size + 1, 2, 129]
-        sizes += [8192 + 3 * block + 1, block + 1, 4 * device.cores + 2, 256, 3 * block, buffer + 3, axis.size - 1]
-        sizes += [3, 5 * 4096, 255, 2**16 + 7 * block + 5, block]
+        sizes = [2 * block + 5, 1, 5, device.cores + 1, 2 * block + block // 2, axis.size + 1, 2, 129, 1025]
+        sizes += [block + 1, 4 * device.cores + 2, 2048, 8192 + 3 * block + 1, 256, 3 * block, buffer + 3]
+        sizes += [axis.size - 1, 3, 5 * 4096, 255, 2**16 + 7 * block + 5, block]
         for split in example.case.split or ():
             cores, tile = (one if isinstance(one, int) else 1 for one in (split.cores, split.tile or split.inner))
             sizes[3:3] = [cores * tile + 1, cores - 1, 2 * cores * tile, tile + 1]
