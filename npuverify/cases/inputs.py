@@ -24,10 +24,11 @@ from npuverify.operators.interface import Tensor
 def make_inputs(case: Case, given: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """`given` holds arrays to use in place of the case's own. They stay as they are, whatever `prepare` does."""
     inputs = {name: make_input(case, name, given.get(name)) for name in case.input_specs}
-    if case.prepare is not None:
-        with case.with_error_location():
-            inputs = prepared(case, case.prepare, inputs) | {name: inputs[name] for name in given}
-    return inputs | {name: view.fitted(inputs[name]) for name, view in case.staging.views.items()}
+    if case.prepare is None:
+        return inputs
+    with case.with_error_location():
+        inputs = prepared(case, case.prepare, inputs) | {name: inputs[name] for name in given}
+    return {name: _as_viewed(case, name, values) for name, values in inputs.items()}
 
 
 def earlier_case(case: Case) -> Case:
@@ -41,7 +42,8 @@ def make_input(case: Case, name: str, given: np.ndarray | None = None) -> np.nda
     spec = case.input_specs[name]
     with _making(case, name):
         check_layout(spec)
-        return _stored(np.asarray(_generate(case, name, spec) if given is None else given), spec)
+        values = _stored(np.asarray(_generate(case, name, spec) if given is None else given), spec)
+    return _as_viewed(case, name, values)
 
 
 def input_in_pieces(case: Case, name: str, take: Callable[[int, np.ndarray], None]) -> None:
@@ -63,7 +65,7 @@ def input_in_pieces(case: Case, name: str, take: Callable[[int, np.ndarray], Non
 
 def is_made_in_pieces(case: Case, name: str) -> bool:
     """Whether each element follows from its own random number, and not from the size of the tensor or from a file."""
-    if "file" in case.inputs.get(name, {}) or case.input_specs[name].type.is_complex:
+    if "file" in case.inputs.get(name, {}) or name in case.staging.views or case.input_specs[name].type.is_complex:
         return False
     with _making(case, name):
         fill = _fill_of(case, name)
@@ -79,6 +81,10 @@ def _making(case: Case, name: str) -> Iterator[None]:
             yield
         except InputError as error:
             raise InputError(f"inputs.{name}: {error}") from None
+
+
+def _as_viewed(case: Case, name: str, values: np.ndarray) -> np.ndarray:
+    return case.staging.views[name].fitted(values) if name in case.staging.views else values
 
 
 def _stored(values: np.ndarray, spec: Spec) -> np.ndarray:

@@ -183,7 +183,7 @@ def write_cases(path: Path, cases: Sequence[Case], comment: Sequence[str]) -> No
     def with_files(case: Case, stem: str) -> Case:
         fills = dict(case.inputs)
         for name, spec in case.input_specs.items():
-            if spec.size > MAX_VALUES_IN_A_LINE and not spec.type.is_complex:
+            if spec.size > MAX_VALUES_IN_A_LINE or spec.type.is_complex:
                 file = folder / f"{stem}.{name}.bin"
                 (path.parent / folder).mkdir(parents=True, exist_ok=True)
                 write_tensor(path.parent / file, round_to(np.array(fills[name]["values"]), spec.dtype), spec)
