@@ -241,7 +241,7 @@ def _within_range(draw: Callable[[str], np.ndarray], dtype: DType) -> np.ndarray
 def _exactly(numbers: Sequence[Any], spec: Spec) -> np.ndarray:
     """An integer never passes through a float."""
     if not spec.type.is_whole:
-        return round_to(np.array(numbers, float), spec.dtype)
+        return round_to(np.array(numbers, complex if spec.type.is_complex else float), spec.dtype)
     _need_range(spec, numbers)
     return round_to(
         np.array([int(number) for number in numbers], "u8" if spec.type.kind == "uint" else "i8"), spec.dtype
