@@ -1,4 +1,3 @@
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -49,7 +48,8 @@ def hunt(
         if output.exists() and output.samefile(path):
             raise click.UsageError(f"{output} holds the example, so it is left alone. Choose another -o")
         check_destination(output)
-    with chosen_launcher(**{"timeout": DEFAULT_TIMEOUT} | launching) as launcher:
+    launching.setdefault("timeout", DEFAULT_TIMEOUT)
+    with chosen_launcher(**launching) as launcher:
         found = hunt_with(case, launcher, **how)
     suite = found.as_suite()
     notes = [f"The example was {case.name}, the first case of {path}. -k names another."] if others else []
@@ -58,6 +58,7 @@ def hunt(
         notes.append(f"Written to {output}, which `npuverify gate` replays.")
     for verdict in suite.cases:
         show(case_lines(verdict, brief=True))
-    with suppress(*[click.exceptions.Exit] * found.is_interrupted):
+    try:
         finish(replace(suite, notes=(*suite.notes, *notes)), reports)
-    raise click.exceptions.Exit(INTERRUPTED)
+    except click.exceptions.Exit as ending:
+        raise click.exceptions.Exit(INTERRUPTED if found.is_interrupted else ending.exit_code) from None

@@ -122,7 +122,7 @@ class Axes:
         return float(costs.sum())
 
     def _numbers_of_tensors(self) -> dict[str, int]:
-        numbers = {}
+        numbers: dict[str, int] = {}
         for name, extents in self.extents.items():
             for extent, size in zip(extents, self.probe.inputs[name].shape):
                 if isinstance(extent, str):

@@ -101,16 +101,16 @@ def _views(example: Example, name: str) -> Iterator[Change]:
     views: dict[str, Any] = {"is a slice of longer rows": _sliced} if rank > 1 else {}
     views |= {f"has axes {axis} and {axis + 1} transposed": partial(_transposed, axis) for axis in range(rank - 1)}
     views |= {"is every other element of its storage": _every_other, "starts 3 elements into its storage": _shifted}
-    is_plain = isinstance(example, FunctionExample) and not example.case.prepare and not example.probe.has_ties()
-    if (
-        is_plain
-        and name not in example.written
-        and example.data[name].is_continuous
-        and not example.data[name].structures
-    ):
+    if isinstance(example, FunctionExample) and _may_have_equal_rows(example, name):
         views["is expanded along axis 0"] = _expanded
     for text, view in views.items():
         yield Change(trigger="layout", target=name, text=f"{name} {text}", view=view)
+
+
+def _may_have_equal_rows(example: FunctionExample, name: str) -> bool:
+    data = example.data[name]
+    is_free = data.is_continuous and not data.structures and not example.case.prepare
+    return is_free and name not in example.written and not example.probe.has_ties()
 
 
 def _dtypes(example: Example) -> Iterator[Change]:

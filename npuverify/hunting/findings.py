@@ -94,7 +94,7 @@ class Reducer:
         """Drop each change that the failure does not need."""
         failure = self.failure
         for change in failure.variation.changes:
-            self._adopt(failure.variation.without(change))
+            self.adopt(failure.variation.without(change))
         if failure.outcome.symptom == "mismatch" and not self.launches.takes_files:
             failure.needs_dirty_memory = self.launches.attempt(failure.variation, is_poisoned=False).status == "pass"
 
@@ -144,11 +144,12 @@ class Reducer:
         """The smallest comes first, since most axes have no part in a failure."""
         position = 0
         while sizes:
-            is_kept = self._adopt(self.failure.variation.at(axis, sizes[position]))
+            is_kept = self.adopt(self.failure.variation.at(axis, sizes[position]))
             sizes = sizes[:position] if is_kept else sizes[position + 1 :]
             position = (len(sizes) - 1) // 2
 
-    def _adopt(self, variation: Variation) -> bool:
+    def adopt(self, variation: Variation) -> bool:
+        """Take that variation instead, if it fails in the same way."""
         if self.is_known(variation):
             return False
         outcome = self.launches.attempt(variation)

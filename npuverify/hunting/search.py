@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from random import Random
 
 from npuverify.core import progress
@@ -73,13 +74,17 @@ class Search:
         except KeyboardInterrupt:
             self.is_interrupted = True
 
+    @cached_property
+    def _changes(self) -> list[Change]:
+        return [change for change in changes_for(self.example) if change.trigger not in self.skip]
+
     def _variations(self) -> Iterator[Variation]:
         yield Variation()
         if "state" not in self.skip:
             yield from self._showing_state()
         if "shape" not in self.skip:
             yield from self._finding_a_working_size()
-        changes = [change for change in changes_for(self.example) if change.trigger not in self.skip]
+        changes = self._changes
         if "memory" not in self.skip:
             yield self._mixed([GUARDS])
         while changes:
@@ -198,6 +203,9 @@ class Search:
             reducer.isolate()
         if not failure.variation.changes:
             raise Ended("The hunt ended there, since other variations would fail for the same reason.")
+        if all(change.size for change in failure.variation.changes):  # With more indices than slots, some repeat.
+            for change in (change for change in self._changes if change.way == "repeats"):
+                reducer.adopt(replace(failure.variation, changes=(change,)))
         reducer.find_conditions()
         twin = next((one for one in self.failures[:-1] if one.cause == failure.cause), None)
         if twin:

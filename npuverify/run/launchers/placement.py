@@ -58,7 +58,7 @@ class Placement:
         if not dtype_of(values.dtype).is_whole:
             poison(storage)
         window(storage)[...] = values
-        given = storage.copy() if self.arrays == "numpy" else self.moved(to_torch(storage))
+        given: Any = storage.copy() if self.arrays == "numpy" else self.moved(to_torch(storage))
         self._inputs.append((name, given, storage, window))
         if self.arrays == "numpy":
             return window(given)
