@@ -196,11 +196,7 @@ class Search:
         if self._depends_on_history(failure):
             raise Ended("The hunt ended there: a kernel that remembers earlier launches would spoil other findings.")
         reducer.isolate()
-        if not failure.variation.changes and failure.variation.background:  # Sizes that pass apart may fail together.
-            axes = self.example.axes
-            changes = tuple(resized(axes[name], size) for name, size in failure.variation.background.items())
-            failure.variation = Variation(changes, draw=failure.variation.draw)
-            reducer.isolate()
+        self._blame_the_background(failure, reducer)
         if not failure.variation.changes:
             raise Ended("The hunt ended there, since other variations would fail for the same reason.")
         if all(change.size for change in failure.variation.changes):  # With more indices than slots, some repeat.
@@ -215,6 +211,20 @@ class Search:
             reducer.shrink()
         if len(self.failures) + len(self._merged) >= MAX_FAILURES:
             raise Ended(f"The hunt ended after {MAX_FAILURES} failures. Mend these, and hunt again.")
+
+    def _blame_the_background(self, failure: Failure, reducer: Reducer) -> None:
+        """Sizes that have passed in other launches may matter in this one. They then become changes."""
+        variation = failure.variation
+        usual = self._working if variation.changes else {}
+        named = {change.target for change in variation.changes}
+        cut = {
+            name: size for name, size in variation.background.items() if size != usual.get(name) and name not in named
+        }
+        uncut = replace(variation, background=dict(usual))
+        if cut and (not variation.changes or self.launches.attempt(uncut).status == "pass"):
+            sizes = (resized(self.example.axes[name], size) for name, size in cut.items())
+            failure.variation = replace(uncut, changes=(*variation.changes, *sizes))
+            reducer.isolate()
 
     def _depends_on_history(self, failure: Failure) -> bool:
         """If so, the failure is given the earlier launch that brings it about, as far as one can be found."""
