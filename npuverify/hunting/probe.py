@@ -49,12 +49,20 @@ class Probe:
         return are_same(self.results(self.inputs, case), self.example_results)
 
     def unread_inputs(self) -> list[str]:
-        """A kernel may need such an input to agree with the others, as a saved mean does, and nothing says how."""
-        if self.recording.refusal:
-            return []
-        read = {step.name for step in self.graph.steps if step.kind == "input"}
-        written = {*self.recording.updates, *self.recording.results, *self.case.scratch}
-        return [name for name, values in self.inputs.items() if name not in read | written and values.any()]
+        """A kernel may need such an input to agree with the others, as a saved mean does, and nothing says how.
+
+        One that only has no effect, as a bias has none on gradients, is read all the same. So each is replaced by a
+        thing that cannot be read.
+        """
+        used = {step.name for step in self.graph.steps if step.kind == "input"}
+        used |= {*self.recording.own, *self.recording.own_updates, *self.case.scratch}
+        return [
+            name
+            for name, values in self.inputs.items()
+            if name not in used
+            and values.any()
+            and self._ask(own_results, self.inputs, None, self.recording.ran_as, hidden=name) is not None
+        ]
 
     def is_index(self, name: str, *, is_direct: bool = False) -> bool:
         return any(True for _ in self._indexed_by(name, COPYING_KINDS if is_direct else None))
@@ -107,10 +115,11 @@ class Probe:
         following = {step for step in self._following(name, kinds) if step.type.is_whole and step.dtype != "bool"}
         return (step for step in self.graph.steps if any(step.operands[at] in following for at in step.positions))
 
-    def _ask(self, run: Any, inputs: Inputs, case: Case | None, *more: Any) -> Any:
+    def _ask(self, run: Any, inputs: Inputs, case: Case | None, *more: Any, hidden: str = "") -> Any:
         call = (case or self.case).call
 
         def function(tensors: dict[str, Any]) -> dict[str, Any]:
+            tensors |= {hidden: object()} if hidden else {}
             results = {name: value_of(result) for name, result in self.case.operator.reference(call, tensors).items()}
             return {name: tensors[name] for name in self.recording.own_updates if name in tensors} | results
 
