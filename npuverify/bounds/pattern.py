@@ -18,8 +18,9 @@ LEAST_ELEMENTS = 16  # A smaller group says no more than its elements do.
 LEAST_LINES = 4  # Fewer rows or columns say nothing of their own scatter.
 CHANCE = 5.5  # standard deviations, which chance reaches once in 25 million times
 # Few correct kernels round nothing but one value for each row, so less evidence is asked against a quiet kernel.
-CHANCE_IF_QUIET = 3
+CHANCE_IF_QUIET = 2.5
 LOUDEST = 0.1  # Roundings give less noise than this, since a bound is six deviations. More is no excuse.
+SCATTER_MARGIN = 1.5  # on how much further the replicas' means stray than their own scatter says
 FEW_ELEMENTS = 3  # So many in a group may be off by their whole bound, as at a tie.
 
 
@@ -89,8 +90,13 @@ class Tally:
         sigmas = CHANCE_IF_QUIET if is_quiet else CHANCE
         return np.max([error * (CHANCE if n == inf else _student(sigmas, n)) for error, n in self.standard_errors()], 0)
 
-    def beyond(self, work_out_limits: Callable[[], PatternLimits]) -> tuple[str, str, np.ndarray] | None:
-        """The first kind of group that shares an error, the shape of that error, and which groups they are."""
+    def beyond(
+        self, work_out_limits: Callable[[], PatternLimits], of_float32: Callable[[], float]
+    ) -> tuple[str, str, np.ndarray] | None:
+        """The first kind of group that shares an error, the shape of that error, and which groups they are.
+
+        Both arguments are costly, and are called only if chance does not explain the means.
+        """
         for group, length in self.lengths().items():
             means = np.abs(self.means(group))
             # Independent errors of the kernel's own size give this much, whatever the reference is.
@@ -102,16 +108,21 @@ class Tally:
                 continue
             limits = work_out_limits()
             of_replicas = np.maximum(limits.means.get(group, [inf] * len(SHAPES)), FEW_ELEMENTS / length)
-            if group == "tensor":  # A quiet kernel has no noise in which to hide an error that all its rows share.
-                scatter = self.own_scatter(is_quiet=self.noise < limits.quiet) * limits.scatter
-                # A shared error shows only in the elements whose store does not hide it.
-                shared = np.minimum(limits.shared, limits.shared_peak * self.nonzero / self.size)
-                of_replicas = np.minimum(of_replicas, scatter + shared)
+            if group == "tensor":
+                of_replicas = np.minimum(of_replicas, self._own_limit(limits, of_float32()))
             used = means / np.maximum(allowed, of_replicas)[:, None]
             shape = int(used.max(1).argmax())
             if used[shape].max() > 1:
                 return group, SHAPES[shape], np.flatnonzero(used[shape] > 1)
         return None
+
+    def _own_limit(self, limits: PatternLimits, of_float32: float) -> np.ndarray:
+        """For the tensor's means. A quiet kernel has no noise in which to hide an error that all its rows share."""
+        is_quiet = self.noise < limits.quiet
+        strays = np.maximum(1, np.multiply(limits.scatter, 1 if is_quiet else SCATTER_MARGIN))
+        # A shared error shows only in the elements whose store does not hide it.
+        shown = limits.shared_peak * self.nonzero + min(limits.float32_peak * self.nonzero, of_float32)
+        return self.own_scatter(is_quiet=is_quiet) * strays + np.minimum(limits.shared, shown / self.size)
 
     def members(self, group: str, numbers: np.ndarray) -> np.ndarray:
         """A flat mask of the elements in these groups."""
