@@ -342,7 +342,7 @@ class _Call:
                 operands.append(tape.cast(tape.read(array), dtype) if converts else tape.read(array))
         run = self._runner(args, number)
         fields: dict[str, Any] = {"positions": tuple(positions)}
-        if kind in ("scan", "running_product", "pick"):
+        if kind in ("scan", "running_product", "pick") or (kind, method) == ("extreme", "reduce"):
             fields["axes"] = self._axes(default={"argmax": None, "argmin": None}.get(name, 0 if method else -1))
         if kind == "product":
             fields["terms"] = self._terms(run, operands)
