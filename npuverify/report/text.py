@@ -9,7 +9,11 @@ from npuverify.core import words
 from npuverify.report.terminal import STYLES, Line
 from npuverify.report.verdict import CaseVerdict, Diagnosis, SuiteVerdict, TensorVerdict
 
-NATURES = {"logic": "This is logic, not rounding.", "rounding": "This is rounding, not logic."}
+NATURES = {
+    "logic": "This is logic, not rounding.",
+    "rounding": "This is rounding, not logic.",
+    "unknown": "This may be logic or rounding.",
+}
 MAX_SUSPECTS_SHOWN = 3
 CORES_IN_A_GROUP = 8
 

@@ -30,7 +30,7 @@ class Suspect:
 @dataclass(frozen=True)
 class Diagnosis:
     kind: str  # docs/diagnosis.md lists them
-    nature: Literal["logic", "rounding"]
+    nature: Literal["logic", "rounding", "unknown"]
     headline: str  # who, where and how, in a sentence or two
     details: tuple[str, ...]
     experiment: str  # the one thing to try next
@@ -39,6 +39,7 @@ class Diagnosis:
     tiles: tuple[int, ...] = ()  # of the first suspect
     byte_offset: int = 0  # of the first wrong element, in the tensor
     worst: tuple[Element, ...] = ()
+    line: int | None = None  # of the reference's source, where the cause is one of its steps
     pictures: Pictures = field(default_factory=Pictures)
 
 

@@ -146,6 +146,7 @@ def _context(bundle: Bundle, plan: Plan | None, options: JudgeOptions, dump: Dum
     from npuverify.diagnose.context import Context  # a dump that passes needs none of these imports
     from npuverify.run.emulation import replay
     from npuverify.run.generate.reference import Reference
+    from npuverify.run.judge.formula import Recorder, strides_of_views
 
     case = bundle.case
     is_installed = not is_path(case.op) and not is_library_name(case.op)
@@ -176,7 +177,8 @@ def _context(bundle: Bundle, plan: Plan | None, options: JudgeOptions, dump: Dum
         plan=plan,
         replay=partial(replay, bundle) if may_run and follows_tiler else None,
         inputs=bundle.inputs,
-        reference=reference if may_run else None,
+        strides=strides_of_views(bundle.given),
+        reference=Recorder(case) if may_run else None,
         precision=case.precision,
         limit_used_under=limit_used_under,
     )
