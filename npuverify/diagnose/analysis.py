@@ -32,16 +32,15 @@ def findings_of(evidence: Evidence, causes: Causes, repeats: Sequence[Comparison
     first = int(evidence.target.positions(evidence.wrong.index[:1])[0])
     spec = evidence.target.spec
     first_stored = first if spec.layout == "ND" else int(_stored_positions(evidence.wrong.index, spec).min())
-    reference_changed = evidence.lab is not None and evidence.lab.reference_changed
+    shared = axes.shared_value(evidence)
     return Findings(
         cause=causes.likeliest,
         rivals=causes.rivals,
         values=causes.values,
-        untried=causes.untried and not reference_changed,
-        reference_changed=reference_changed,
+        remarks=(*filter(None, [shared]), *causes.remarks),
         remainder=causes.remainder,
         blame=blame,
-        advice=advise(evidence, causes.likeliest, blame),
+        advice=advise(evidence, causes.likeliest, blame, follows_data=bool(shared)),
         size=spec.size,
         wrong=evidence.total,
         examined=len(evidence.wrong),

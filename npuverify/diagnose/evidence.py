@@ -10,9 +10,8 @@ from npuverify.comparison.elements import Comparison
 from npuverify.core.dtypes import DType, dtype_of, ulp
 from npuverify.core.target import Target
 from npuverify.diagnose.context import Context
-from npuverify.diagnose.hit_tiles import HitTiles, hit_tiles
-from npuverify.diagnose.hypothesis import NEARLY_ALL
-from npuverify.diagnose.lab import Lab
+from npuverify.diagnose.findings import NEARLY_ALL
+from npuverify.diagnose.hit_tiles import HitTiles, TileMap, hit_tiles
 from npuverify.diagnose.matching import Matcher
 from npuverify.diagnose.sample import Sample, sample_background, sample_wrong
 from npuverify.diagnose.terms.theories import Theory, best_theory
@@ -74,6 +73,11 @@ class Evidence:
         return self.total / self.target.spec.size
 
     @property
+    def elements(self) -> int:
+        """Those of the tensor and of all inputs, by which the cost of running the reference is judged."""
+        return self.target.spec.size + sum(source.size for source in self.context.inputs.values())
+
+    @property
     def block(self) -> int:
         """The elements in 32 bytes."""
         return self.stored_dtype.count_in(BLOCK_BYTES)
@@ -115,6 +119,13 @@ class Evidence:
         return hit_tiles(self.owners, self.total / len(self.wrong))
 
     @cached_property
+    def tile_map(self) -> TileMap | None:
+        plan = self.context.plan
+        if self.hit_tiles is None or self.owners is None or plan is None:
+            return None
+        return TileMap(self.hit_tiles, self.owners.write, self.target.spec.shape, plan.swaps.get(self.target.name))
+
+    @cached_property
     def worked_on(self) -> Sample:
         """The background without the elements that take no work: zeros, or those that a scatter passes on."""
         background = self.background
@@ -145,15 +156,7 @@ class Evidence:
     def matcher(self) -> Matcher:
         return Matcher(self.wrong, self.background, self.spacing(self.wrong.actual))
 
-    @cached_property
-    def lab(self) -> Lab | None:
-        """For an output of real numbers, if its reference may be run."""
-        reference = self.context.reference
-        if reference is None or self.is_region or self.dtype.is_complex:
-            return None
-        return Lab(reference, self.context.inputs, self.target, self._is_golden, self.context.limit_used_under)
-
-    def _is_golden(self, output: np.ndarray) -> bool:
+    def is_golden(self, output: np.ndarray) -> bool:
         """Whether these are the golden's values, in the samples."""
         if output.size != self.target.spec.size:
             return False

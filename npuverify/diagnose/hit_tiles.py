@@ -1,13 +1,15 @@
 """The tiles that hold wrong elements, and how the errors lie in and among them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from npuverify.diagnose.blame.places import in_tails, tile_counts, tile_ids
-from npuverify.tiling.loops import count_tiles
+from npuverify.tiling.loops import Box, count_tiles
 from npuverify.tiling.owners import Owners
-from npuverify.tiling.plan import Stage
+from npuverify.tiling.plan import Stage, Write
 
 FEW = 0.75  # of the tiles that are like the wrong ones. A bug that strikes every time hits more
 MIN_FOR_A_RULE = 4  # tiles. Fewer have the same place in their loops by chance
@@ -114,3 +116,38 @@ def offsets_in_tiles(owners: Owners) -> tuple[np.ndarray, np.ndarray]:
         offset = offset * extent + coordinate
         size *= extent
     return offset, size
+
+
+class TileMap:
+    """The tiles of the stage that writes the output."""
+
+    def __init__(self, hit: HitTiles, write: Write, shape: tuple[int, ...], swap: Sequence[int] | None) -> None:
+        self.hit = hit
+        self.write = write
+        self.per_unit = max(1, count_tiles(hit.stage.inner))
+        self._shape = shape
+        self._swap = swap
+        self._boxes = cache(self._boxes_of)
+
+    def _boxes_of(self, core: int) -> list[Box]:
+        return [tile.box for tile in self.hit.stage.tiles(core)]
+
+    def box(self, core: int, number: int) -> Box | None:
+        boxes = self._boxes(core)
+        return boxes[number] if 0 <= number < len(boxes) else None
+
+    def positions(self, box: Box) -> np.ndarray:
+        """Of the box's elements in the output, in the order in which the kernel has them."""
+        write = self.write
+        ranges = [np.arange(extent) for extent in write.shape]
+        origins = write.origin or (0,) * len(write.axes)
+        for axis, span, origin in zip(write.axes, box, origins):
+            ranges[axis] = ranges[axis][max(0, span.start - origin) : max(0, span.stop - origin)]
+        flat = np.ravel_multi_index(np.ix_(*ranges), write.shape).reshape(-1)
+        if self._swap is None:
+            return flat
+        order = list(range(len(self._shape)))
+        for axis, other in zip(self._swap, reversed(self._swap)):
+            order[axis] = other % len(order)
+        coordinates = np.unravel_index(flat, [self._shape[axis] for axis in order])
+        return np.asarray(np.ravel_multi_index([coordinates[axis] for axis in order], self._shape))

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from npuverify.diagnose.hypothesis import NEARLY_ALL
+from npuverify.diagnose.findings import NEARLY_ALL
 from npuverify.diagnose.sample import Sample
 
 ROUNDINGS = 2  # the limit is for the right inputs; a result from other inputs may round by this much more
@@ -12,6 +12,7 @@ MAX_ERROR_LEFT = 0.25  # of its error, that an element may keep under a predicti
 MIN_PART = 1 / 3  # of the elements tested. A cause that explains fewer is not worth a sentence
 ABOVE_CHANCE = 3  # times the share that chance would fit, for a cause that explains only a part
 FEW_VALUES = 8
+ALL = slice(None)
 MIN_SURPRISE = 11  # the log of the odds against chance: 60,000 to 1, since some hundreds of predictions are tried
 
 
@@ -21,16 +22,16 @@ class Matcher:
         self.background = background.finite()
         self.spacing = spacing
 
-    def fits(self, predicted: np.ndarray) -> np.ndarray:
-        """For each wrong element, whether it has the predicted value."""
-        return np.abs(self.wrong.actual - predicted) <= self.slack
+    def fits(self, predicted: np.ndarray, chosen: np.ndarray | slice = ALL) -> np.ndarray:
+        """For each wrong element, or each chosen one, whether it has the predicted value."""
+        return np.abs(self.wrong.actual[chosen] - predicted) <= self.slack[chosen]
 
     def is_significant(self, fits: np.ndarray, tested: np.ndarray | None = None, best_of: int = 1) -> bool:
         """Whether so many of the tested wrong elements fit that a prediction may be reported.
 
         One that was searched for among `best_of` others has to be that much less likely.
         """
-        chosen = slice(None) if tested is None else tested
+        chosen = ALL if tested is None else tested
         count = len(fits[chosen])
         if not count:
             return False
@@ -59,7 +60,8 @@ class Matcher:
         if len(usual):
             relative_limit = np.median(usual.limit / np.abs(usual.expected))
             limit = np.maximum(np.maximum(limit, np.median(usual.limit)), relative_limit * np.abs(wrong.actual))
-        return np.fmin(ROUNDINGS * limit + self.spacing, MAX_ERROR_LEFT * np.abs(wrong.residual))
+        of_store = np.fmin(self.spacing / 2, (1 - MAX_ERROR_LEFT) * np.abs(wrong.residual))
+        return np.fmin(ROUNDINGS * limit + self.spacing, np.fmax(MAX_ERROR_LEFT * np.abs(wrong.residual), of_store))
 
     @cached_property
     def chance(self) -> np.ndarray:

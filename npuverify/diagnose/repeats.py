@@ -1,19 +1,20 @@
 """Several dumps of one output. Where they disagree by more than rounding, cores or pipelines race."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
 
 from npuverify.comparison.elements import Comparison, Examined
+from npuverify.core import words
 from npuverify.core.threads import thread_map
 from npuverify.core.tolerance import Tolerance
 from npuverify.diagnose.analysis import findings_of
 from npuverify.diagnose.causes import Causes
 from npuverify.diagnose.context import Context
 from npuverify.diagnose.evidence import Evidence
-from npuverify.diagnose.findings import Findings, Kind
-from npuverify.diagnose.hypothesis import Hypothesis
-from npuverify.diagnose.observations import RepeatsDisagree
+from npuverify.diagnose.findings import Cause, Findings, Kind
 from npuverify.diagnose.sample import MAX_WRONG, MIN_PER_CHUNK, Sample, sample_background, spread
 
 
@@ -35,8 +36,13 @@ def diagnose_repeats(comparisons: Sequence[Comparison], context: Context) -> Fin
             background=sample_background(bounded[0]),
         )
         first = evidence.target.coordinates(int(evidence.wrong.index[0]))
-        seen = RepeatsDisagree(repeats=len(comparisons), elements=evidence.total, first=first)
-        return findings_of(evidence, Causes(Hypothesis(kind=Kind.RACE, observation=seen)), bounded)
+        elements = words.count(evidence.total, "element")
+        says = (
+            f"the {len(comparisons)} repeats disagree by more than rounding in {elements} "
+            f"(first at {list(first)}). That is the sign of a race, or of memory that was never initialised"
+        )
+        findings = findings_of(evidence, Causes(Cause(Kind.RACE, says)), bounded)
+        return structs.replace(findings, blame=replace(findings.blame, amount=None))  # The sentence has the count.
 
 
 def _differing(repeats: Sequence[Examined]) -> np.ndarray:

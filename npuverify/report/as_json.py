@@ -84,6 +84,7 @@ def _diagnosis(diagnosis: Diagnosis) -> dict[str, Any]:
     return {
         "kind": diagnosis.kind,
         "nature": diagnosis.nature,
+        "line": diagnosis.line,
         "headline": diagnosis.headline,
         "details": diagnosis.details,
         "experiment": diagnosis.experiment,

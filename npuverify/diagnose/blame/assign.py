@@ -11,13 +11,11 @@ from npuverify.diagnose.blame.places import Placed
 from npuverify.diagnose.blame.ranking import Assignment, ranked
 from npuverify.diagnose.blame.records import Basis, Blame, Scope
 from npuverify.diagnose.evidence import Evidence
-from npuverify.diagnose.findings import Kind
-from npuverify.diagnose.hypothesis import Hypothesis
-from npuverify.diagnose.observations import FaultyTerms, ShareOutOfPlace
+from npuverify.diagnose.findings import Cause, Kind
 from npuverify.tiling.plan import Plan
 
 
-def assign(evidence: Evidence, cause: Hypothesis) -> Assignment:
+def assign(evidence: Evidence, cause: Cause) -> Assignment:
     plan = evidence.context.plan
     name = evidence.target.name
     if plan is None or cause.kind in (Kind.WRONG_DTYPE, Kind.WRONG_LAYOUT, Kind.TIE):
@@ -33,8 +31,7 @@ def assign(evidence: Evidence, cause: Hypothesis) -> Assignment:
             return by_owner(evidence, plan, clearers, cause.shown_by, Basis.CLEARS)
 
     is_shared = plan.is_shared(name)
-    is_from_terms = isinstance(cause.observation, (FaultyTerms, ShareOutOfPlace))
-    if (is_shared or is_from_terms) and evidence.trace:
+    if (is_shared or cause.is_from_terms) and evidence.trace:
         if evidence.theory:
             return by_theory(plan, evidence.trace, evidence.theory)
         return by_contribution(plan, evidence.trace, evidence.share)

@@ -8,7 +8,7 @@ from npuverify.diagnose.blame.places import Placed
 from npuverify.diagnose.blame.ranking import MAX_SUSPECTS, Assignment, ranked, work_by_core
 from npuverify.diagnose.blame.records import Basis, Blame, Scope, SuspectCore, TermsFit
 from npuverify.diagnose.evidence import MOSTLY_WRONG
-from npuverify.diagnose.observations import TermScope
+from npuverify.diagnose.terms.fitting import TermScope
 from npuverify.diagnose.terms.theories import Theory
 from npuverify.diagnose.terms.trace import Trace
 from npuverify.tiling.plan import Plan
@@ -31,7 +31,7 @@ def by_theory(plan: Plan, trace: Trace, theory: Theory) -> Assignment:
     if theory.scope is TermScope.ALL and busy > 1:
         return Assignment(Blame(scope=Scope.ALL_ALIKE, busy=busy, stage=stage.name, terms_fit=fit))
     if theory.rival:
-        fit = replace(fit, rival_core=theory.rival.first_core, rival=theory.rival.observation)
+        fit = replace(fit, rival_core=theory.rival.first_core, rival=theory.rival.says)
     terms = terms[trace.stage[terms] == stage_number]
     placed = Placed(stage, trace.core[terms], trace.tile[terms])
     return Assignment(replace(ranked(plan, placed, Basis.TERMS_FIT), terms_fit=fit), placed)

@@ -129,7 +129,7 @@ def part_of_tile(owners: Owners, chosen: np.ndarray) -> tuple[TilePart, int]:
 
 
 def runs_of(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The start and the length of each run of consecutive positions."""
+    """The start and the length of each run of positions. One element within it may be right by chance."""
     ordered = np.sort(positions)
-    firsts = np.flatnonzero(np.diff(ordered, prepend=-2) > 1)
-    return ordered[firsts], np.diff(firsts, append=len(ordered))
+    firsts = np.flatnonzero(np.diff(ordered, prepend=-3) > 2)
+    return ordered[firsts], ordered[np.append(firsts[1:], len(ordered)) - 1] + 1 - ordered[firsts]

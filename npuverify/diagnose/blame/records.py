@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from npuverify.diagnose.observations import Observation
-
 
 class Scope(Enum):
     NOBODY = auto()  # there is no plan, or the fault is not one of cores
@@ -78,7 +76,7 @@ class TermsFit:
     explained: int
     tested: int
     rival_core: int | None = None
-    rival: Observation | None = None
+    rival: str = ""  # what would be wrong there
 
 
 @dataclass(frozen=True, kw_only=True)

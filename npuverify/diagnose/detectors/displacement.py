@@ -1,6 +1,7 @@
 """Right values in the wrong place: a shift, a wrong row pitch, or an earlier tile."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from math import comb, prod
@@ -8,11 +9,11 @@ from math import comb, prod
 import numpy as np
 
 from npuverify.comparison.elements import Examined
-from npuverify.diagnose import observations
+from npuverify.core import words
 from npuverify.diagnose.evidence import Evidence
-from npuverify.diagnose.findings import Kind
-from npuverify.diagnose.hypothesis import Hypothesis
+from npuverify.diagnose.findings import NEARLY_ALL, Cause, Kind
 from npuverify.diagnose.sample import spread
+from npuverify.tiling.loops import align
 
 PROBES = 12  # wrong elements whose values are searched for
 MIN_FOUND = 0.6  # of the probes
@@ -25,6 +26,7 @@ MIN_STALE = 0.75  # of the probes that were found
 MAX_CHANCE_MATCHES = 0.1  # that one probe's values would find in any tensor with such values
 MAX_CHANCE_SHIFTS = 1e-3  # that as many probes would share by chance
 VALUES_COUNTED = 1 << 13  # to learn how common a value is
+MIN_PREDICTED = 0.5  # of the elements that a copy at another pitch would fill with right values
 SHIFTS_TESTED = 32  # on all wrong elements, where the probes cannot tell
 
 
@@ -41,7 +43,7 @@ class _Match:
         return self.run >= RUN - 1 and self.chance * self.searched <= MAX_CHANCE_MATCHES
 
 
-def displaced(evidence: Evidence) -> Hypothesis | None:
+def displaced(evidence: Evidence) -> Cause | None:
     if evidence.is_junk:
         return None
     wrong = evidence.wrong
@@ -53,8 +55,8 @@ def displaced(evidence: Evidence) -> Hypothesis | None:
     found = np.array(list(shift_of))
     shifts = np.array(list(shift_of.values()))
     if stale := _earlier_tile(evidence, found, shifts):
-        return Hypothesis(kind=Kind.STALE_TILE, observation=stale, explains=explains)
-    return Hypothesis(kind=Kind.DISPLACED, observation=_movement(evidence, found, shifts), explains=explains)
+        return Cause(Kind.STALE_TILE, stale, explains=explains)
+    return Cause(Kind.DISPLACED, _movement(evidence, found, shifts), explains=explains, is_symptom=True)
 
 
 def _search(evidence: Evidence, probes: list[int]) -> dict[int, _Match]:
@@ -131,7 +133,7 @@ def _gives_the_wrong_values(evidence: Evidence, shift: int) -> bool:
     return evidence.matcher.is_significant(evidence.matcher.fits(predicted), tested, best_of=min(size, REACH))
 
 
-def _earlier_tile(evidence: Evidence, found: np.ndarray, shifts: np.ndarray) -> observations.EarlierTile | None:
+def _earlier_tile(evidence: Evidence, found: np.ndarray, shifts: np.ndarray) -> str | None:
     here = evidence.owners_of(found)
     there = evidence.owners_of(found + shifts)
     if here is None or there is None:
@@ -140,20 +142,65 @@ def _earlier_tile(evidence: Evidence, found: np.ndarray, shifts: np.ndarray) -> 
     is_stale = (here.core == there.core) & (back > 0) & (back <= MAX_TILES_BACK)
     if is_stale.mean() < MIN_STALE:
         return None
-    return observations.EarlierTile(int(np.median(back)))
+    return f"stale, with the values that the same core produced {words.count(int(np.median(back)), 'tile')} earlier"
 
 
-def _movement(evidence: Evidence, found: np.ndarray, shifts: np.ndarray) -> observations.Observation:
+def _movement(evidence: Evidence, found: np.ndarray, shifts: np.ndarray) -> str:
     width = evidence.target.spec.shape[-1]
     if (shifts == shifts[0]).all():
         distance = abs(int(shifts[0]))
-        rows = distance // width if width > 1 and distance % width == 0 else 0
-        return observations.Shift(elements=int(shifts[0]), nbytes=evidence.stored_dtype.nbytes(distance), rows=rows)
+        rows = f", {words.count(distance // width, 'row')}" if width > 1 and distance % width == 0 else ""
+        away = f"{words.count(distance, 'element')} {'later' if shifts[0] > 0 else 'earlier'}"
+        return f"right values from {away} ({evidence.stored_dtype.nbytes(distance):,} bytes{rows})"
 
     rows_apart = np.diff(found // width)
     other_row = rows_apart > 0
     growth_per_row = Counter((np.diff(shifts)[other_row] / rows_apart[other_row]).tolist())
     for extra, count in growth_per_row.most_common(1):
         if extra and extra.is_integer() and count >= max(2, MIN_FOUND * growth_per_row.total()):
-            return observations.Pitch(found=width + int(extra), expected=width)
-    return observations.Scattered(int(shifts.min()), int(shifts.max()))
+            return _read_at(width + int(extra), width)
+    return f"right values from other positions, {shifts.min():+,} to {shifts.max():+,} elements away"
+
+
+def _read_at(pitch: int, width: int) -> str:
+    return f"right values, read with a row pitch of {pitch:,} elements instead of {width:,}"
+
+
+def block_pitch(evidence: Evidence) -> Cause | None:
+    """Rows lie on 32-byte boundaries on one side of a copy, and end to end on the other."""
+    shape = evidence.target.spec.shape
+    if evidence.is_region or evidence.dtype.is_complex:
+        return None
+    width = shape[-1] if len(shape) > 1 else 1
+    pitch = align(width, evidence.block)
+    if pitch == width:
+        return None
+    for offset, length in _copies(evidence):
+        read_too_far = offset // width * pitch + offset % width
+        if _reproduces(evidence, read_too_far - offset, read_too_far < length, share=width / pitch):
+            return Cause(Kind.DISPLACED, _read_at(pitch, width))
+        with_padding = offset // pitch * width + offset % pitch
+        if _reproduces(evidence, with_padding - offset, offset % pitch < width, share=width / pitch):
+            says = f"right values, stored with their padding: a row pitch of {pitch:,} elements instead of {width:,}"
+            return Cause(Kind.DISPLACED, says)
+    return None
+
+
+def _copies(evidence: Evidence) -> Iterator[tuple[np.ndarray, np.ndarray | int]]:
+    """Each wrong element's offset in its copy, and that copy's length: for the whole tensor, then for each tile."""
+    yield evidence.wrong.index, evidence.target.spec.size
+    if tiles := evidence.hit_tiles:
+        yield tiles.offset, tiles.size[tiles.of_element]
+
+
+def _reproduces(evidence: Evidence, shift: np.ndarray, has_source: np.ndarray, *, share: float) -> bool:
+    index = evidence.wrong.index
+    nearby = index < index[0] + REACH
+    source = index + shift
+    tested = nearby & has_source & (source >= 0) & (source < evidence.target.spec.size)
+    if tested.sum() < MIN_PREDICTED * share * nearby.sum():
+        return False
+    predicted = np.full(len(index), np.nan)
+    predicted[tested] = evidence.target.value.take(source[tested]).astype(np.float64)
+    fits = evidence.matcher.fits(predicted)
+    return evidence.matcher.is_significant(fits, tested) and fits[tested].mean() >= NEARLY_ALL

@@ -1,11 +1,10 @@
-"""One value in many places: memory that was never written, a limit, and NaN or Inf."""
+"""Values that nothing has computed: memory that was never written, a limit, NaN or Inf, and the raw input."""
 
 import numpy as np
 
-from npuverify.diagnose import observations
+from npuverify.core.dtypes import dtype_of
 from npuverify.diagnose.evidence import MOSTLY_WRONG, Evidence
-from npuverify.diagnose.findings import Kind
-from npuverify.diagnose.hypothesis import NEARLY_ALL, Hypothesis, shown_by
+from npuverify.diagnose.findings import NEARLY_ALL, Cause, Kind
 from npuverify.diagnose.sample import Sample
 from npuverify.diagnose.strewn import are_strewn
 
@@ -15,11 +14,13 @@ MIN_NONFINITE = 0.5  # of the wrong elements
 COMMON_VALUE = 0.05  # of the expected values
 SPARSE = 0.75  # of the expected values. The rest may be stored wherever some indices say
 MAX_MIXING = 0.1  # changes between the fill and other wrong values, for each wrong element
+SCREENED = 256  # wrong elements that are tried first, since trying all may read a whole input
+LARGE = 1 << 22  # elements, from which on an input is only read if those first ones fit
 MIN_INSIDE = 8  # right elements within a limit, without which it may as well be a fill
 MIN_DISTINCT = 8  # expected values that one constant must stand in for, before it is taken for a fill
 
 
-def unwritten(evidence: Evidence) -> Hypothesis | None:
+def unwritten(evidence: Evidence) -> Cause | None:
     wrong = evidence.wrong
     bits = np.where(wrong.actual == 0, 0, wrong.raw.view(f"u{wrong.raw.itemsize}"))  # -0 counts as zero
     patterns, counts = np.unique(bits, return_counts=True)
@@ -33,13 +34,17 @@ def unwritten(evidence: Evidence) -> Hypothesis | None:
         return None
     if value == 0:
         whole_dump = bool(shown.all()) and evidence.share > MOSTLY_WRONG and not evidence.background.actual.any()
-        return shown_by(shown, Kind.NEVER_WRITTEN, observations.Zeros(whole_dump))
+        return Cause.of(
+            shown, Kind.NEVER_WRITTEN, f"never written ({'the whole dump is' if whole_dump else 'still'} zero)"
+        )
     byte = _fill_byte(evidence, int(commonest), value)
     if byte is not None:
-        as_integer = int(wrong.raw[shown][0]) if evidence.dtype.is_whole else None
-        return shown_by(shown, Kind.NEVER_WRITTEN, observations.Fill(byte, as_integer), old_contents=True)
+        doubt = f", unless {int(wrong.raw[shown][0])} was written" if evidence.dtype.is_whole else ""
+        says = f"never written (still the 0x{byte:02X} fill{doubt})"
+        return Cause.of(shown, Kind.NEVER_WRITTEN, says, old_contents=True)
     if np.isfinite(value) and len(np.unique(wrong.expected[shown])) >= MIN_DISTINCT:
-        return shown_by(shown, Kind.NEVER_WRITTEN, observations.Constant(value), old_contents=True)
+        says = f"all hold {value:.6g}, as if never written"
+        return Cause.of(shown, Kind.NEVER_WRITTEN, says, old_contents=True, is_symptom=True)
     return None
 
 
@@ -67,7 +72,7 @@ def _fill_byte(evidence: Evidence, pattern: int, value: float) -> int | None:
     return None
 
 
-def clamped(evidence: Evidence) -> Hypothesis | None:
+def clamped(evidence: Evidence) -> Cause | None:
     """Values beyond a limit hold that limit, and those within it are right."""
     wrong = evidence.wrong
     limits = []
@@ -83,8 +88,11 @@ def clamped(evidence: Evidence) -> Hypothesis | None:
             shown |= holds_it
     if shown.mean() < NEARLY_ALL:
         return None
-    is_dtype_limit = all(limit in _dtype_limits(evidence) for limit in limits)
-    return shown_by(shown, Kind.CLAMPED, observations.Clamped(tuple(limits), is_dtype_limit))
+    says = f"values beyond {' and '.join(f'{limit:.6g}' for limit in limits)} hold that limit"
+    if all(limit in _dtype_limits(evidence) for limit in limits):
+        advice = "If the launch is meant to saturate, add `tolerance: {saturate: true}` to the case."
+        return Cause.of(shown, Kind.CLAMPED, f"{says}, as when a cast saturates", advice)
+    return Cause.of(shown, Kind.CLAMPED, f"{says}, as if clamped", is_symptom=True)
 
 
 def _dtype_limits(evidence: Evidence) -> tuple[float, ...]:
@@ -103,7 +111,7 @@ def _acts_as_limit(evidence: Evidence, holding: Sample, side: int) -> bool:
     return bool(np.count_nonzero(beyond < 0) >= MIN_INSIDE and not (beyond > 0).any())
 
 
-def overflow_in_row(evidence: Evidence) -> Hypothesis | None:
+def overflow_in_row(evidence: Evidence) -> Cause | None:
     """Where one term of a row overflows, dividing by the row's sum gives a NaN there and zeros elsewhere."""
     wrong = evidence.wrong
     shape = evidence.target.spec.shape
@@ -116,23 +124,43 @@ def overflow_in_row(evidence: Evidence) -> Hypothesis | None:
     shown = overflowed | (is_zero & np.isin(row, row[overflowed]))
     if shown.mean() < NEARLY_ALL:
         return None
-    return shown_by(shown, Kind.NONFINITE, observations.OverflowInRow())
+    says = "NaN or Inf with zeros in the rest of their rows, as when a row is divided by a sum that has overflowed"
+    return Cause.of(shown, Kind.NONFINITE, says)
 
 
-def nonfinite(evidence: Evidence) -> Hypothesis | None:
+def nonfinite(evidence: Evidence) -> Cause | None:
     wrong = evidence.wrong
     shown = ~np.isfinite(wrong.actual)
     fill = unwritten(evidence) if shown.any() else None
     if fill is not None and fill.shown_by is not None:
         shown &= ~fill.shown_by  # the 0xFF fill reads as NaN, but was not computed
     if shown.mean() >= MIN_NONFINITE:
-        seen = observations.NonFinite(
-            nan=bool(np.isnan(wrong.actual[shown]).any()),
-            inf=bool(np.isinf(wrong.actual[shown]).any()),
-            finite_expected=bool(np.isfinite(wrong.expected[shown]).all()),
-        )
-        return shown_by(shown, Kind.NONFINITE, seen)
+        values = wrong.actual[shown]
+        names = " and ".join(name for name, test in (("NaN", np.isnan), ("Inf", np.isinf)) if test(values).any())
+        expected = "a finite value" if np.isfinite(wrong.expected[shown]).all() else "another value"
+        says = f"{names} where {expected} is expected"
+        if names == "NaN":
+            says += ", either computed or left in an output that was filled with NaN"
+        return Cause.of(shown, Kind.NONFINITE, says)
     shown = np.isfinite(wrong.actual) & ~np.isfinite(wrong.expected)
     if shown.mean() >= MIN_NONFINITE:
-        return shown_by(shown, Kind.NONFINITE, observations.FiniteInstead())
+        says = "finite where NaN or Inf should have come through, as if saturated or masked"
+        return Cause.of(shown, Kind.NONFINITE, says, is_symptom=True)
+    return None
+
+
+def raw_input(evidence: Evidence) -> Cause | None:
+    """Each wrong element holds an input's element of the same position."""
+    size = evidence.target.spec.size
+    wrong = evidence.wrong
+    for name, source in evidence.context.inputs.items():
+        if source.size != size or evidence.is_region or dtype_of(source.dtype).is_complex:
+            continue
+        if size >= LARGE:
+            first = wrong[:SCREENED]
+            if not np.any(source.take(first.index).astype(np.float64) == first.actual):
+                continue
+        fits = evidence.matcher.fits(source.take(wrong.index).astype(np.float64))
+        if evidence.matcher.is_significant(fits):
+            return Cause.of(fits, Kind.STEP_MISSING, f"the values of input {name}, unchanged", is_symptom=True)
     return None

@@ -2,23 +2,15 @@
 
 import numpy as np
 
-from npuverify.core.dtypes import BFLOAT16, FLOAT16, HF32, DType, FloatFormat
-from npuverify.diagnose import observations
+from npuverify.bounds.device import spacing
 from npuverify.diagnose.evidence import Evidence
-from npuverify.diagnose.findings import Kind
-from npuverify.diagnose.hypothesis import NEARLY_ALL, Hypothesis, shown_by
+from npuverify.diagnose.findings import NEARLY_ALL, Cause, Kind
+from npuverify.diagnose.formula.operations import NARROW_FORMATS
 from npuverify.diagnose.strewn import are_strewn
 
-NARROW_FORMATS = {"bfloat16": BFLOAT16, "float16": FLOAT16, "HF32": HF32}  # the narrowest first
 MAX_TYPICAL_ERROR = 2.0**-7  # relative: one step of bfloat16, the coarsest type that kernels compute in
 MAX_HIGH_ERROR = 2.0**-5  # for all but the worst few
 HIGH_QUANTILE = 0.98
-OWN_ROUNDINGS = 4  # an error of this many roundings is still at the level of the tensor's own dtype
-BFLOAT16_SIZED = (
-    2.0**-11.5
-)  # a typical error above this is too large for one rounding to float16, but not for a sum in it
-FLOAT32_SIZED = 2.0**-16  # one rounding to float16 or HF32 typically gives four times this, or more
-FLOAT64_SIZED = 2.0**-32
 MAX_CAST_BITS = 16  # a wider result is not cast down from anything
 MIN_TRUNCATED = 12  # so many errors go the same way by chance once in 2,000 dumps
 MIN_TRUNCATED_VALUES = 3  # a limit that is off by one changes only one expected value at each end
@@ -27,7 +19,7 @@ STEP_MARGIN = 0.05  # for the error that a value had before the cast
 ALL_BUT_TIES = 0.98
 
 
-def narrowed(evidence: Evidence) -> Hypothesis | None:
+def narrowed(evidence: Evidence) -> Cause | None:
     """Each value is the right one, as a narrower type holds it."""
     wrong = evidence.wrong
     own = evidence.dtype.format
@@ -36,15 +28,17 @@ def narrowed(evidence: Evidence) -> Hypothesis | None:
     for name, narrow in NARROW_FORMATS.items():
         if narrow.fraction_bits >= own.fraction_bits:
             continue
-        is_held = wrong.actual % _spacing(wrong.actual, narrow) == 0
-        is_close = np.abs(wrong.residual) <= wrong.limit + _spacing(wrong.expected, narrow)
+        is_held = wrong.actual % spacing(wrong.actual, narrow) == 0
+        is_close = np.abs(wrong.residual) <= wrong.limit + spacing(wrong.expected, narrow)
         shown = is_held & is_close & wrong.is_finite
         if shown.mean() >= NEARLY_ALL:
-            return shown_by(shown, Kind.ROUNDED, observations.RoundedThrough(name))
+            return Cause.of(
+                shown, Kind.ROUNDED, f"right values, rounded through {name}", is_symptom=True, rounds_to=name
+            )
     return None
 
 
-def truncated(evidence: Evidence) -> Hypothesis | None:
+def truncated(evidence: Evidence) -> Cause | None:
     """The last cast cuts bits off instead of rounding: each error is under one step, and all go the same way."""
     wrong = evidence.wrong
     dtype = evidence.dtype
@@ -64,10 +58,16 @@ def truncated(evidence: Evidence) -> Hypothesis | None:
         return None
     if dtype.is_float and to_whole and not are_strewn(evidence, np.ones(len(background), bool)):
         return None  # it may be a count that lacks a term
-    directions = {False: np.abs(wrong.actual) < np.abs(wrong.expected), True: wrong.actual < wrong.expected}
-    for downwards, goes_that_way in directions.items():
+    directions = {
+        "towards zero": np.abs(wrong.actual) < np.abs(wrong.expected),
+        "downwards": wrong.actual < wrong.expected,
+    }
+    for direction, goes_that_way in directions.items():
         if goes_that_way.mean() >= ALL_BUT_TIES:
-            return shown_by(goes_that_way & within_a_step, Kind.ROUNDED, observations.Truncated(downwards, to_whole))
+            right_way = "as in the reference" if to_whole else "to nearest"
+            says = f"right values, cut {direction} instead of rounded {right_way}"
+            advice = "Give the last Cast the mode with which the reference rounds. CAST_RINT rounds to nearest."
+            return Cause.of(goes_that_way & within_a_step, Kind.ROUNDED, says, advice, is_symptom=True)
     return None
 
 
@@ -75,15 +75,17 @@ def _are_whole(values: np.ndarray) -> bool:
     return bool((values == np.rint(values)).all())
 
 
-def rounding_sized(evidence: Evidence) -> Hypothesis | None:
-    typical = rounding_error(evidence)
-    dtype = evidence.dtype
-    if typical is None or dtype.format is None:
+def stricter_than_rounding(evidence: Evidence) -> Cause | None:
+    """The rule allows less than the bound does, or with no bound less than one step of the dtype."""
+    wrong = evidence.wrong
+    bound = evidence.target.bound
+    if evidence.comparison.tolerance.rule == "bound" or evidence.dtype.format is None:
         return None
-    if evidence.comparison.tolerance.rule != "bound" and typical < OWN_ROUNDINGS * dtype.format.unit:
-        return Hypothesis(kind=Kind.ROUNDED, observation=observations.OwnRounding(dtype.name), is_tested=False)
-    seen = observations.SmallErrors(typical, _formats_of(typical, dtype))
-    return Hypothesis(kind=Kind.ROUNDED, observation=seen, is_tested=False)
+    allowed = evidence.spacing(wrong.expected) * (wrong.expected != 0) if bound is None else bound.take(wrong.index)
+    if np.mean(np.abs(wrong.residual) <= allowed) < ALL_BUT_TIES:
+        return None
+    says = f"errors at the rounding level of {evidence.dtype.name}, which this rule does not allow"
+    return Cause(Kind.ROUNDED, says, "Judge it by a rule that allows for rounding. Rule bound does, and needs a case.")
 
 
 def rounding_error(evidence: Evidence) -> float | None:
@@ -100,22 +102,6 @@ def rounding_error(evidence: Evidence) -> float | None:
     is_small = typical < MAX_TYPICAL_ERROR and np.quantile(relative, HIGH_QUANTILE) < MAX_HIGH_ERROR
     is_one_step = np.mean(np.abs(wrong.residual) <= evidence.spacing(wrong.expected)) >= HIGH_QUANTILE
     return typical if is_small or is_one_step else None
-
-
-def _formats_of(error: float, dtype: DType) -> tuple[str, ...]:
-    """Those whose rounding gives a relative error of this size."""
-    if error < FLOAT64_SIZED:
-        return ("float64",)
-    if error < FLOAT32_SIZED:
-        return ("float32",)
-    if dtype.is_float and dtype.bits <= MAX_CAST_BITS:
-        return (dtype.name,)
-    return ("bfloat16", "float16") if error > BFLOAT16_SIZED else ("float16", "HF32")
-
-
-def _spacing(values: np.ndarray, float_format: FloatFormat) -> np.ndarray:
-    _, exponent = np.frexp(np.maximum(np.abs(values), float_format.smallest_normal))
-    return np.ldexp(float_format.unit, exponent)
 
 
 def _rms(values: np.ndarray) -> float:

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from npuverify.core.dtypes import dtype_of
-from npuverify.diagnose import observations
 from npuverify.diagnose.detectors.rounding import rounding_error
 from npuverify.diagnose.evidence import Evidence
-from npuverify.diagnose.findings import Kind
-from npuverify.diagnose.hypothesis import NEARLY_ALL, Hypothesis
+from npuverify.diagnose.findings import NEARLY_ALL, Cause, Kind
 from npuverify.diagnose.matching import MAX_ERROR_LEFT, ROUNDINGS
 from npuverify.diagnose.sample import Sample, sample_span, spread
 from npuverify.diagnose.strewn import are_strewn
@@ -28,7 +26,7 @@ class _RowFit:
     is_partial: bool
 
 
-def row_factors(evidence: Evidence) -> Hypothesis | None:
+def row_factors(evidence: Evidence) -> Cause | None:
     shape = evidence.target.spec.shape
     if evidence.is_region or len(shape) < 2 or not evidence.dtype.is_float:
         return None
@@ -37,22 +35,24 @@ def row_factors(evidence: Evidence) -> Hypothesis | None:
         testable = [row for row in rows if np.count_nonzero(row.wrong) > len(offsets) + MIN_SPARE]
         fits = [fit for row in testable if (fit := _fit(evidence, row, offsets))]
         if fits and len(fits) >= NEARLY_ALL * len(testable) and len(testable) >= len(rows) / 2:
-            return _hypothesis(evidence, fits, with_offset=len(offsets) > 0)
+            return _cause(evidence, fits, with_offset=len(offsets) > 0)
     return None
 
 
-def _hypothesis(evidence: Evidence, fits: list[_RowFit], *, with_offset: bool) -> Hypothesis | None:
+def _cause(evidence: Evidence, fits: list[_RowFit], *, with_offset: bool) -> Cause | None:
     factors = np.array([fit.factor for fit in fits])
     if (np.abs(factors) < np.finfo(np.float32).eps).any():
         return None  # nothing of the expected values is left
-    seen = observations.RowFactors(least=float(factors.min()), most=float(factors.max()), with_offset=with_offset)
-    if seen.least < 1 < seen.most and rounding_error(evidence) is not None:
-        return Hypothesis(kind=Kind.ROUNDED, observation=seen)
-    if any(fit.is_partial for fit in fits):
+    is_small = factors.min() < 1 < factors.max() and rounding_error(evidence) is not None
+    if any(fit.is_partial for fit in fits) and not is_small:
         if are_strewn(evidence, evidence.background.expected != 0):
             return None  # the data chooses these elements, and not a loop that stops short
-        return Hypothesis(kind=Kind.STEP_MISSING, observation=observations.PartOfRowScaled())
-    return Hypothesis(kind=Kind.SCALED, observation=seen)
+        says = "a part of a row is off by one factor and the rest is right, as if a last scaling had missed that part"
+        return Cause(Kind.STEP_MISSING, says, is_symptom=True)
+    span = " to ".join(dict.fromkeys([f"{factors.min():.6g}", f"{factors.max():.6g}"]))
+    says = f"right values but for one factor{' and one offset' if with_offset else ''} in each row (times {span})"
+    advice = "Print what one row is scaled by, and check the length, mask and padding of the reduction behind it."
+    return Cause(Kind.SCALED, says, advice, is_symptom=True, may_be_rounding=is_small)
 
 
 def _wrong_rows(evidence: Evidence) -> list[Sample]:

@@ -8,17 +8,15 @@ import numpy as np
 
 from npuverify.comparison.ties import with_ties_as_in
 from npuverify.core.target import Selection
-from npuverify.diagnose import observations
 from npuverify.diagnose.evidence import Evidence
-from npuverify.diagnose.findings import Kind
-from npuverify.diagnose.hypothesis import Hypothesis
+from npuverify.diagnose.findings import Cause, Kind
 from npuverify.diagnose.sample import Sample
 
 SCREENED = 16  # wrong elements that are tried first, since trying all reads the whole output
 MAX_CHANCE = 0.05  # that those would select the same values if they were any other positions
 
 
-def other_ties(evidence: Evidence) -> Hypothesis | None:
+def other_ties(evidence: Evidence) -> Cause | None:
     """Only if every wrong element is such an index, so that the dump passes once the output is declared so."""
     if evidence.dtype.kind not in ("int", "uint") or evidence.is_region:
         return None
@@ -27,8 +25,11 @@ def other_ties(evidence: Evidence) -> Hypothesis | None:
             continue
         declared = with_ties_as_in(evidence.comparison.actual, replace(evidence.target, selects_from=selection))
         if np.array_equal(declared.value.take(evidence.wrong.index), evidence.wrong.actual):
-            seen = observations.OtherTies(output=evidence.target.name, input=selection.input, axis=selection.axis)
-            return Hypothesis(kind=Kind.TIE, observation=seen)
+            into, axis = selection.input, selection.axis
+            says = f"other indices than the golden's, which select the same values along axis {axis} of {into}"
+            line = f"indices: {{into: {into}, axis: {axis}}}"
+            advice = f"If ties may be broken either way, add `{line}` to output {evidence.target.name} in the case."
+            return Cause(Kind.TIE, says, advice)
     return None
 
 

@@ -2,13 +2,10 @@
 
 import numpy as np
 
-from npuverify.diagnose import observations
 from npuverify.diagnose.blame.places import tile_counts
 from npuverify.diagnose.evidence import Evidence
-from npuverify.diagnose.findings import Kind
+from npuverify.diagnose.findings import NEARLY_ALL, Cause, Kind
 from npuverify.diagnose.hit_tiles import HitTiles
-from npuverify.diagnose.hypothesis import NEARLY_ALL, Hypothesis
-from npuverify.diagnose.observations import Lanes
 
 VECTOR_BYTES = 256  # one repeat of a vector instruction
 MAX_REPEATS = 256  # the repeat count has 8 bits
@@ -19,7 +16,7 @@ MIN_RAGGED = 0.8  # of the wrong tiles
 MIN_STOPPING = 0.5  # of the wrong tiles, in which the errors stop at the edge
 
 
-def ragged(evidence: Evidence) -> Hypothesis | None:
+def ragged(evidence: Evidence) -> Cause | None:
     """A buffer that is used while it is being filled is wrong from some point on, or up to it. The point varies."""
     tiles = evidence.hit_tiles
     if tiles is None or len(tiles) < 2 or not evidence.is_sporadic:
@@ -40,8 +37,9 @@ def ragged(evidence: Evidence) -> Hypothesis | None:
         are_enough = reaches_edge.mean() >= MIN_RAGGED and telling.mean() > MIN_STOPPING
         if are_enough and _varies(cut[telling], tiles, telling):
             among = int(tile_counts(tiles.stage).sum())
-            seen = observations.RaggedTiles(tiles=len(tiles), among=among, to_end=to_end)
-            return Hypothesis(kind=Kind.RACE, observation=seen)
+            part = "to their end" if to_end else "from their start"
+            says = f"{len(tiles):,} of {among:,} tiles are wrong {part}, at differing lengths. That looks like a race"
+            return Cause(Kind.RACE, says)
     return None
 
 
@@ -57,7 +55,7 @@ def _varies(cut: np.ndarray, tiles: HitTiles, chosen: np.ndarray) -> bool:
     return bool(np.ptp(cut) > margin and np.ptp(tiles.size[chosen] - cut) > margin)
 
 
-def lanes_skipped(evidence: Evidence) -> Hypothesis | None:
+def lanes_skipped(evidence: Evidence) -> Cause | None:
     """The wrong elements are just those that a vector instruction misses with a wrong repeat count or mask."""
     tiles = evidence.hit_tiles
     if tiles is None or (tiles.of_element < 0).any():
@@ -68,17 +66,20 @@ def lanes_skipped(evidence: Evidence) -> Hypothesis | None:
     for per_repeat in dict.fromkeys((own_lanes, FLOAT32_LANES)):  # most kernels compute in float32
         whole_repeats = tiles.size // per_repeat
         if _wrong_from(tiles, whole_repeats * per_repeat) and not tiles.are_sporadic:
-            return _lanes(Lanes.PARTIAL_REPEAT, per_repeat)
+            return _lanes(
+                f"after each tile's last whole repeat of {per_repeat} lanes, as if a repeat count were rounded down"
+            )
         repeats = np.ceil(tiles.size / per_repeat).astype(int)
         if (repeats >= MAX_REPEATS).all() and _wrong_from(tiles, repeats % MAX_REPEATS * per_repeat):
-            return _lanes(Lanes.AFTER_WRAP, per_repeat)
+            return _lanes(f"from where an 8-bit repeat count would wrap, with a repeat of {per_repeat} lanes")
     if own_lanes > FLOAT32_LANES and _wrong_in_upper_lanes(tiles, own_lanes):
-        return _lanes(Lanes.UPPER_HALF, own_lanes)
+        return _lanes(f"from lane 64 on in each repeat of {own_lanes} lanes, as with a mask that is meant for float32")
     return None
 
 
-def _lanes(lanes: Lanes, per_repeat: int) -> Hypothesis:
-    return Hypothesis(kind=Kind.STEP_MISSING, observation=observations.LanesSkipped(lanes, per_repeat))
+def _lanes(where: str) -> Cause:
+    advice = "Check the repeat count and the mask of each vector instruction, or use the forms with a count."
+    return Cause(Kind.STEP_MISSING, f"wrong {where}", advice)
 
 
 def _wrong_from(tiles: HitTiles, cut: np.ndarray) -> bool:

@@ -8,18 +8,14 @@ from math import prod
 import numpy as np
 
 from npuverify.core.dtypes import BFLOAT16, FLOAT16
-from npuverify.diagnose import observations
 from npuverify.diagnose.evidence import MOSTLY_WRONG, Evidence
-from npuverify.diagnose.findings import Kind
-from npuverify.diagnose.hypothesis import NEARLY_ALL, Hypothesis
-from npuverify.diagnose.observations import Observation
+from npuverify.diagnose.findings import NEARLY_ALL, Cause, Kind
 from npuverify.diagnose.sample import Sample, sample_span
 from npuverify.tiling.loops import ceil_div
 
 PROBES = 16
 MIN_WRONG = 4  # fewer elements are right under some other reading by chance
-MIN_ALTERNATING = 32  # wrong elements, before their even positions mean anything
-MIN_EVEN = 0.95
+BIG_ENDIAN = "big-endian"
 MAX_AXES = 5  # more have too many orders to try
 CUBE_BLOCK = 16  # elements
 
@@ -28,7 +24,7 @@ CUBE_BLOCK = 16  # elements
 class _Layout:
     """The tensor seen with these extents, and stored with its axes in this order."""
 
-    observation: Observation
+    says: str
     extents: tuple[int, ...]
     order: tuple[int, ...]
 
@@ -39,32 +35,19 @@ class _Layout:
         return np.asarray(np.ravel_multi_index(logical, self.extents))
 
 
-def every_second_wrong(evidence: Evidence) -> Hypothesis | None:
-    """Two float32 files, both read as 16 bits: the low half of each value is noise, and at times a NaN."""
-    wrong = evidence.wrong
-    if evidence.target.bound is not None or evidence.stored_dtype.bits != 16 or len(wrong) < MIN_ALTERNATING:
-        return None
-    low_halves = evidence.background[evidence.background.index % 2 == 0]
-    if np.mean(wrong.index % 2 == 0) > MIN_EVEN and np.isnan(low_halves.expected).any():
-        return Hypothesis(kind=Kind.WRONG_DTYPE, observation=observations.EverySecondWrong())
-    return None
-
-
-def other_dtype(evidence: Evidence) -> Hypothesis | None:
+def other_dtype(evidence: Evidence) -> Cause | None:
     if not _is_mostly_wrong(evidence) or evidence.dtype.is_complex or evidence.dtype.is_encoded:
         return None
     probes = evidence.wrong.thinned(PROBES)
     for reading, values in _readings(evidence, probes):
-        slack = probes.limit
-        if isinstance(reading, observations.OtherDtype):
-            slack = slack + np.abs(probes.expected) * 2 * BFLOAT16.unit
+        slack = probes.limit + (0 if reading == BIG_ENDIAN else np.abs(probes.expected) * 2 * BFLOAT16.unit)
         is_right = np.abs(values.astype(np.float64) - probes.expected) <= slack
         if is_right.mean() >= NEARLY_ALL and len(np.unique(values)) > 1:
-            return Hypothesis(kind=Kind.WRONG_DTYPE, observation=reading)
+            return Cause(Kind.WRONG_DTYPE, f"the whole file is right if read as {reading}")
     return None
 
 
-def other_layout(evidence: Evidence) -> Hypothesis | None:
+def other_layout(evidence: Evidence) -> Cause | None:
     if not _is_mostly_wrong(evidence):
         return None
     probes = evidence.wrong.thinned(PROBES)
@@ -73,7 +56,7 @@ def other_layout(evidence: Evidence) -> Hypothesis | None:
     for layout in (*_axis_orders(shape), *_blocked_layouts(shape, blocks)):
         sources = layout.held_at(probes.index).tolist()
         if all(_is_expected_at(evidence, value, source) for value, source in zip(probes.actual, sources)):
-            return Hypothesis(kind=Kind.WRONG_LAYOUT, observation=layout.observation)
+            return Cause(Kind.WRONG_LAYOUT, f"the whole file is right, but {layout.says}")
     return None
 
 
@@ -81,23 +64,23 @@ def _is_mostly_wrong(evidence: Evidence) -> bool:
     return evidence.share >= MOSTLY_WRONG and evidence.total >= MIN_WRONG and not evidence.is_region
 
 
-def _readings(evidence: Evidence, probes: Sample) -> Iterator[tuple[Observation, np.ndarray]]:
+def _readings(evidence: Evidence, probes: Sample) -> Iterator[tuple[str, np.ndarray]]:
     """The probes' values under each other way to read the file."""
     raw = probes.raw
     bits = raw.view(f"u{raw.itemsize}")
     if raw.itemsize > 1:
-        yield observations.OtherByteOrder(), bits.byteswap().view(raw.dtype)
+        yield BIG_ENDIAN, bits.byteswap().view(raw.dtype)
     if raw.itemsize == 2 and evidence.dtype.format is not FLOAT16:
-        yield observations.OtherDtype("float16"), bits.view(np.float16)
+        yield "float16", bits.view(np.float16)
     if raw.itemsize == 2 and evidence.dtype.format is not BFLOAT16:
-        yield observations.OtherDtype("bfloat16"), _as_bfloat16(bits)
+        yield "bfloat16", _as_bfloat16(bits)
     if raw.itemsize == 4 and evidence.dtype.is_whole:
-        yield observations.OtherDtype("float32"), bits.view(np.float32)
+        yield "float32", bits.view(np.float32)
     if raw.itemsize == 4:  # 16-bit elements fill the first half of a buffer that was sized for 32
         pairs = evidence.comparison.actual.take(probes.index // 2).view(np.uint16).reshape(-1, 2)
         packed = pairs[np.arange(len(pairs)), probes.index % 2]
-        yield observations.OtherDtype("float16", first_half=True), packed.view(np.float16)
-        yield observations.OtherDtype("bfloat16", first_half=True), _as_bfloat16(packed)
+        yield "float16, from its first half", packed.view(np.float16)
+        yield "bfloat16, from its first half", _as_bfloat16(packed)
 
 
 def _as_bfloat16(bits: np.ndarray) -> np.ndarray:
@@ -111,19 +94,19 @@ def _axis_orders(shape: tuple[int, ...]) -> Iterator[_Layout]:
     extents = tuple(shape[axis] for axis in long_axes)
     _own_order, *other_orders = permutations(range(len(long_axes)))
     for order in other_orders:
-        yield _Layout(observations.OtherAxisOrder(tuple(long_axes[at] for at in order)), extents, order)
+        yield _Layout(f"its axes are stored in the order {[long_axes[at] for at in order]}", extents, order)
 
 
 def _blocked_layouts(shape: tuple[int, ...], blocks: set[int]) -> Iterator[_Layout]:
     for block in blocks:
         if len(shape) >= 2 and shape[-1] % block == 0:
             matrices = (prod(shape[:-2]), shape[-2], shape[-1] // block, block)
-            yield _Layout(observations.BlockedLayout("FRACTAL_NZ"), matrices, (0, 2, 1, 3))
+            yield _Layout("stored as FRACTAL_NZ", matrices, (0, 2, 1, 3))
         if len(shape) >= 4 and shape[1] % block == 0:
             has_depth = len(shape) == 5
             depth = shape[2] if has_depth else 1
             images = (shape[0], ceil_div(shape[1], block), block, depth, prod(shape[2:]) // depth)
-            yield _Layout(observations.BlockedLayout("NDC1HWC0" if has_depth else "NC1HWC0"), images, (0, 3, 1, 4, 2))
+            yield _Layout("stored as NDC1HWC0" if has_depth else "stored as NC1HWC0", images, (0, 3, 1, 4, 2))
 
 
 def _is_expected_at(evidence: Evidence, value: float, position: int) -> bool:

@@ -1,18 +1,47 @@
 """Tries each fault on each group of a trace's terms, and keeps the groups that give their element's residual."""
 
 from collections.abc import Iterator
+from enum import Enum, auto
+from typing import NamedTuple
 
 import numpy as np
 
 from npuverify.diagnose.findings import Kind
-from npuverify.diagnose.observations import FaultyTerms, TermScope
 from npuverify.diagnose.terms.trace import Trace
 
-FAULTS = (Kind.TERM_MISSING, Kind.TERM_DOUBLED, Kind.OVERWRITTEN, Kind.DISPLACED, Kind.STALE_TILE, Kind.ROUNDED)
+FAULTS = {
+    Kind.TERM_MISSING: "terms are missing from the sum",
+    Kind.TERM_DOUBLED: "terms are added twice",
+    Kind.OVERWRITTEN: "a store replaces the sum so far instead of adding to it",
+    Kind.DISPLACED: "terms are taken from one element too far",
+    Kind.STALE_TILE: "the terms of the tile before are added",
+    Kind.ROUNDED: "terms are rounded through float16 before they are added",
+}
+ONE_FAULTY_TERM = {Kind.TERM_MISSING: "one term is missing from each sum", Kind.TERM_DOUBLED: "one term is added twice"}
 SENSELESS_FACTOR = 0.7  # no bug scales one term by this, so whatever it fits, it fits by chance
 ROUNDINGS = 8  # that a faulty sum may have gone through, beyond those of a right one
 MAX_REFUTED = 0.1  # right elements that a group's fault would have made wrong, for each that it explains
 MIN_EXPLAINED = 0.25  # elements that a group's fault explains, for each that it does not fit
+
+
+class TermScope(Enum):
+    """How many of an element's terms a fault hits."""
+
+    TERM = auto()
+    TILE = auto()
+    BOX = auto()  # a tile in all its laps
+    STAGE = auto()  # all that one core adds in a stage
+    CORE = auto()
+    ALL = auto()
+
+
+class FaultyTerms(NamedTuple):
+    fault: Kind
+    scope: TermScope
+
+    @property
+    def says(self) -> str:
+        return (FAULTS | ONE_FAULTY_TERM if self.scope is TermScope.TERM else FAULTS)[self.fault]
 
 
 def fitting_terms(trace: Trace) -> Iterator[tuple[FaultyTerms, np.ndarray]]:

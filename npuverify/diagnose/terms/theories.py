@@ -5,10 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from npuverify.diagnose.findings import Kind
-from npuverify.diagnose.hypothesis import NEARLY_ALL
-from npuverify.diagnose.observations import FaultyTerms, Observation, ShareOutOfPlace, TermScope
-from npuverify.diagnose.terms.fitting import chance_of_a_fit, fitting_terms
+from npuverify.diagnose.findings import NEARLY_ALL, Kind
+from npuverify.diagnose.terms.fitting import FaultyTerms, TermScope, chance_of_a_fit, fitting_terms
 from npuverify.diagnose.terms.trace import Trace
 
 MIN_SHARE = 0.5  # of the wrong elements, that a theory must explain
@@ -18,7 +16,7 @@ SHARE_STEPS = 20  # shares that are within a twentieth count as equal, and the t
 @dataclass(frozen=True, kw_only=True)
 class Theory:
     kind: Kind
-    observation: Observation
+    says: str
     scope: TermScope
     terms: np.ndarray  # into the trace: for each element that it explains, the term to blame
     share: float  # of the wrong elements
@@ -57,7 +55,7 @@ def _theories(trace: Trace) -> Iterator[Theory]:
         blamed = _from_fewest_cores(trace, terms)
         found[fault] = Theory(
             kind=fault.fault,
-            observation=fault,
+            says=fault.says,
             scope=fault.scope,
             terms=blamed,
             share=len(blamed) / trace.wrong_count,
@@ -70,7 +68,8 @@ def _theories(trace: Trace) -> Iterator[Theory]:
         missing = found[FaultyTerms(Kind.TERM_MISSING, scope)]
         doubled = found[FaultyTerms(Kind.TERM_DOUBLED, scope)]
         explained = np.union1d(trace.element[missing.terms], trace.element[doubled.terms])
-        yield replace(missing, observation=ShareOutOfPlace(), share=len(explained) / trace.wrong_count)
+        says = "its share is out of place: its own terms are missing, and others are added twice"
+        yield replace(missing, says=says, share=len(explained) / trace.wrong_count)
 
 
 def _from_fewest_cores(trace: Trace, terms: np.ndarray) -> np.ndarray:

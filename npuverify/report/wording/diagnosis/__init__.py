@@ -1,25 +1,25 @@
 """Findings as the diagnosis that a user reads."""
 
+import linecache
 from collections.abc import Iterator
-from dataclasses import replace
+from pathlib import Path
+from typing import Literal
 
 from npuverify.core import words
-from npuverify.diagnose.findings import Findings, Kind
-from npuverify.diagnose.hypothesis import Hypothesis
-from npuverify.diagnose.observations import RepeatsDisagree
+from npuverify.diagnose.findings import Cause, Findings, Kind
+from npuverify.recording.steps import Line
 from npuverify.report.verdict import Diagnosis
 from npuverify.report.wording.diagnosis import cores, places
-from npuverify.report.wording.diagnosis.experiments import experiment
-from npuverify.report.wording.diagnosis.observations import describe
 
 
 def diagnosis_of(findings: Findings) -> Diagnosis:
     return Diagnosis(
         kind=findings.kind.value,
-        nature="rounding" if findings.kind is Kind.ROUNDED else "logic",
+        nature=_nature(findings.cause),
+        line=findings.cause.line.number if findings.cause.line else None,
         headline=_headline(findings),
         details=tuple(_details(findings)),
-        experiment=experiment(findings),
+        experiment=findings.advice,
         suspects=tuple(map(cores.suspect, findings.blame.suspects)),
         stage=findings.stage,
         tiles=findings.blame.tiles,
@@ -29,13 +29,25 @@ def diagnosis_of(findings: Findings) -> Diagnosis:
     )
 
 
+def _nature(cause: Cause) -> Literal["logic", "rounding", "unknown"]:
+    if cause.kind is Kind.ROUNDED:
+        return "rounding"
+    return "unknown" if cause.kind is Kind.UNKNOWN or cause.may_be_rounding else "logic"
+
+
+def quoted(line: Line) -> str:
+    """Such as ``line 4 of golden.py: `y = x * x` ``. Code that was typed at a prompt may have no text."""
+    linecache.checkcache(line.file)
+    text = linecache.getline(line.file, line.number).strip()
+    return f"line {line.number} of {Path(line.file).name}" + (f": `{text}`" if text else "")
+
+
 def _headline(findings: Findings) -> str:
     cause = findings.cause
-    counts_for_itself = isinstance(cause.observation, RepeatsDisagree)
-    where = cores.where(replace(findings.blame, amount=None) if counts_for_itself else findings.blame)
+    where = cores.where(findings.blame)
     if not where:
         where = f"{_count(findings, cause)} of {words.count(findings.size, 'element')}"
-    sentences = [f"{where}: {describe(cause.observation)}."]
+    sentences = [f"{where}: {cause.says}."]
     if findings.remainder and not cause.is_complete:
         sentences.append(_remainder(findings, findings.remainder))
     elif not cause.is_complete and not findings.blame.terms_fit:
@@ -46,16 +58,16 @@ def _headline(findings: Findings) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _count(findings: Findings, hypothesis: Hypothesis) -> str:
+def _count(findings: Findings, cause: Cause) -> str:
     """Of the elements that it claims."""
-    count = round(hypothesis.explains * findings.wrong)
-    each_was_tested = hypothesis.shown_by is not None and findings.examined == findings.wrong
+    count = round(cause.explains * findings.wrong)
+    each_was_tested = cause.shown_by is not None and findings.examined == findings.wrong
     return f"{count:,}" if each_was_tested or count == findings.wrong else f"about {count:,}"
 
 
-def _remainder(findings: Findings, remainder: Hypothesis) -> str:
+def _remainder(findings: Findings, remainder: Cause) -> str:
     count = _count(findings, remainder)
-    return f"Of the {findings.wrong:,} wrong elements, that leaves {count}: {describe(remainder.observation)}."
+    return f"Of the {findings.wrong:,} wrong elements, that leaves {count}: {remainder.says}."
 
 
 def _unowned(findings: Findings) -> str:
@@ -73,23 +85,19 @@ def _first_byte(findings: Findings) -> str:
 
 
 def _details(findings: Findings) -> Iterator[str]:
-    if findings.reference_changed:
-        yield (
-            "No experiment was run, since the reference no longer gives the golden on the same inputs. "
-            "If it has been edited, generate the case again."
-        )
+    if line := findings.cause.line:
+        yield f"That is at {quoted(line)}."
+    yield from findings.remarks
     if findings.axes:
         yield f"Along the axes: {'; '.join(map(places.axis_pattern, findings.axes))}."
     if values := findings.values:
         which = "The wrong values are" if values.is_complete else f"About {values.explains:.0%} of the wrong values are"
-        yield f"{which} explained so: {describe(values.observation)}."
+        yield f"{which} explained so: {values.says}."
     for rival in findings.rivals:
-        yield f"This fits as well (kind {rival.kind}): {describe(rival.observation)}."
+        yield f"This fits as well (kind {rival.kind}): {rival.says}."
     if findings.remainder and findings.cause.is_complete:
         yield _remainder(findings, findings.remainder)
     yield from cores.details(findings.blame)
     yield _first_byte(findings)
-    if findings.untried:
-        yield "The case is too large to try every cause on its reference. A smaller shape may get a closer diagnosis."
     if findings.examined < findings.wrong:
         yield f"Cores, tiles and axes are from a sample of {findings.examined:,} wrong elements."

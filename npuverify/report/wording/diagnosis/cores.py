@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 from npuverify.core import words
 from npuverify.diagnose.blame.records import Amount, Basis, Blame, Scope, SuspectCore, TilePart, TilePattern
-from npuverify.diagnose.hypothesis import NEARLY_ALL
+from npuverify.diagnose.findings import NEARLY_ALL
 from npuverify.report.verdict import Suspect
 from npuverify.report.wording.diagnosis import places
-from npuverify.report.wording.diagnosis.observations import describe
 
 VERBS = {Basis.OWNS: "owns", Basis.WROTE: "wrote", Basis.CLEARS: "should have cleared", Basis.TERMS_FIT: "explains"}
 NO_CORE_NAMED = {
@@ -53,7 +52,7 @@ def others(blame: Blame) -> str:
     """A sentence on the cores that are not named."""
     fit = blame.terms_fit
     if fit and fit.rival:
-        return f"The evidence is ambiguous, since core {fit.rival_core} fits as well, if {describe(fit.rival)}."
+        return f"The evidence is ambiguous, since core {fit.rival_core} fits as well, if {fit.rival}."
     if blame.scope in NO_CORE_NAMED:
         return NO_CORE_NAMED[blame.scope]
     if blame.scope is Scope.SOME_OF:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from npuverify.core import words
-from npuverify.diagnose.axes import AxisPattern, Spans
 from npuverify.diagnose.blame.records import TilePart, TilePattern, TileSet
+from npuverify.diagnose.findings import AxisPattern, Spans
 
 MAX_TILE_SPANS = 4
 

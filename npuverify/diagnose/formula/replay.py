@@ -1,0 +1,187 @@
+"""Replays a formula with some steps altered, for all of its output or for a few elements.
+
+Only the steps after an alteration are run again, and of each only the box that those elements need.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from heapq import heappop, heappush
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npuverify.core.errors import InputError
+from npuverify.recording.steps import MOVING_KINDS, CannotRecord, Graph, Step, checked, leaf_value, reachable
+
+Box = tuple[range, ...]
+Change = Callable[[Step], Step]  # It gets a step whose operands are already altered, and returns what stands for it.
+
+# Work is counted in elements that are computed, so that a diagnosis is the same on every machine.
+STEP_WORK = 12_000  # What Python spends on one step would compute so many elements.
+CALL_WORK = 25  # A reference that is not recorded is taken to have so many steps.
+TERMS_FOR_AN_ELEMENT = 32  # A matrix product adds so many terms in the time of one element of another step.
+FIRST_LABEL = 2.0**40  # No constant that a step pads with is taken for the label of an element.
+REFUSALS = (InputError, CannotRecord, ArithmeticError, IndexError, RuntimeError, TypeError, ValueError)
+
+
+class _Cut(NamedTuple):
+    """How to compute a box of a step from boxes of its operands. An operand that it does not need has None."""
+
+    box: Box
+    needs: Sequence[Box | None]
+    run: Callable[..., np.ndarray]
+
+
+class Replayer:
+    def __init__(self, output: Step, inputs: Mapping[str, np.ndarray]) -> None:
+        self.output = output
+        self.steps = Graph([output]).steps
+        self.values: dict[Step, np.ndarray] = {}
+        self.users: dict[Step, list[Step]] = defaultdict(list)
+        self.work = 0
+        self._moves: dict[Any, _Cut] = {}
+        for step in self.steps:
+            operands = [self.values[operand] for operand in step.operands] or [leaf_value(step, inputs)]
+            self.values[step] = checked(step, step.run(*operands))
+            self.work += work_of(step, step.size)
+            for operand in dict.fromkeys(step.operands):
+                self.users[operand].append(step)
+
+    def altered(self, changes: Mapping[Step, Change], box: Box | None = None) -> np.ndarray | None:
+        """A box of the output, or all of it. None if a step refuses what it then gets, such as an index."""
+        now: dict[Step, Step] = {}
+        try:
+            for step in sorted(reachable(changes, self.users.__getitem__), key=lambda step: step.number):
+                operands = tuple(now.get(operand, operand) for operand in step.operands)
+                current = step if operands == step.operands else step.with_operands(operands)
+                now[step] = changes[step](current) if step in changes else current
+            self.work += len(now) * STEP_WORK // 4
+            return self._evaluate(now.get(self.output, self.output), whole(self.output) if box is None else box)
+        except REFUSALS:
+            return None
+
+    def _evaluate(self, output: Step, box: Box) -> np.ndarray:
+        wanted = {output: box}
+        waiting = [(-output.number, output)]
+        cuts: dict[Step, _Cut] = {}
+        while waiting:
+            _, step = heappop(waiting)
+            if step in self.values:
+                continue
+            cuts[step] = self._cut(step, wanted[step])
+            for operand, need in zip(step.operands, cuts[step].needs):
+                if need is not None:
+                    if operand not in wanted:
+                        heappush(waiting, (-operand.number, operand))
+                    wanted[operand] = _union(wanted.get(operand, need), need)
+
+        found: dict[Step, np.ndarray] = {}
+
+        def read(step: Step, box: Box) -> np.ndarray:
+            values, held = (self.values[step], whole(step)) if step in self.values else (found[step], cuts[step].box)
+            return np.asarray(
+                values[tuple(slice(at.start - of.start, at.stop - of.start) for at, of in zip(box, held))]
+            )
+
+        for step, cut in reversed(cuts.items()):
+            shape = tuple(map(len, cut.box))
+            operands = [read(operand, need) for operand, need in zip(step.operands, cut.needs) if need is not None]
+            self.work += work_of(step, max([prod(shape), *(operand.size for operand in operands if step.axes)]))
+            result = np.asarray(cut.run(*operands))
+            if result.shape != shape:
+                result = result.reshape(shape) if result.size == prod(shape) else np.broadcast_to(result, shape)
+            found[step] = result
+        return read(output, box)
+
+    def _cut(self, step: Step, box: Box) -> _Cut:
+        everything = whole(step)
+        operands = step.operands
+        if step.kind in ("elementwise", "cast", "shift"):
+            return _Cut(box, [_broadcast(operand.shape, box) for operand in operands], step.run)
+        if step.axes and len(operands) == 1:
+            return _cut_across(step, box)
+        if step.name == "matmul" and min(len(operand.shape) for operand in operands) >= 2:
+            left, right = (operand.shape for operand in operands)
+            terms = range(left[-1])
+            needs = [_broadcast(left, (*box[:-1], terms)), _broadcast(right, (*box[:-2], terms, box[-1]))]
+            return _Cut(box, needs, step.run)
+        has_fixed_places = all(operands[place] in self.values for place in step.positions)
+        if step.kind in MOVING_KINDS and box != everything and has_fixed_places:
+            key = step.run, box, *(operands[place] for place in step.positions)
+            if key not in self._moves:
+                self._moves[key] = self._cut_move(step, box)
+            return self._moves[key]
+        return _Cut(everything, [whole(operand) for operand in operands], step.run)
+
+    def _cut_move(self, step: Step, box: Box) -> _Cut:
+        labels = self.labels(step)[np.ix_(*box)]
+        needs: list[Box | None] = []
+        copies = []
+        first = FIRST_LABEL
+        for place, operand in enumerate(step.operands):
+            size = 0 if place in step.positions else operand.size
+            is_copied = (labels >= first) & (labels < first + size)
+            needs.append(None)
+            if is_copied.any():
+                source = np.unravel_index((labels[is_copied] - first).astype(int), operand.shape or (1,))
+                source = source[: len(operand.shape)]
+                needs[-1] = tuple(range(at.min(), at.max() + 1) for at in source)
+                copies.append((is_copied, tuple(at - at.min() for at in source)))
+            first += size
+
+        def run(*operands: np.ndarray) -> np.ndarray:
+            result = labels.astype(np.result_type(*operands) if operands else step.type.numpy)
+            for operand, (is_copied, source) in zip(operands, copies):
+                result[is_copied] = operand[source]
+            return result
+
+        return _Cut(box, needs, run)
+
+    def labels(self, step: Step) -> np.ndarray:
+        """What a step that moves elements makes of their labels. Anything below `FIRST_LABEL` is its own padding."""
+        operands = []
+        first = FIRST_LABEL
+        for place, operand in enumerate(step.operands):
+            if place in step.positions:
+                operands.append(self.values[operand])
+            else:
+                operands.append(first + np.arange(operand.size).reshape(operand.shape))
+                first += operand.size
+        self.work += work_of(step, step.size)
+        return np.asarray(step.run(*operands))
+
+
+def work_of(step: Step, elements: int) -> int:
+    if step.name == "reference":
+        return CALL_WORK * (STEP_WORK * 4 + (elements + sum(operand.size for operand in step.operands)) // 2)
+    return STEP_WORK + elements * (1 + step.terms // TERMS_FOR_AN_ELEMENT)
+
+
+def whole(step: Step) -> Box:
+    return tuple(map(range, step.shape))
+
+
+def _union(one: Box, other: Box) -> Box:
+    if one == other:
+        return one
+    return tuple(range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(one, other))
+
+
+def _broadcast(shape: tuple[int, ...], box: Box) -> Box:
+    """The part of an operand of this shape that the box reads."""
+    return tuple(range(1) if extent == 1 else at for extent, at in zip(shape, box[len(box) - len(shape) :]))
+
+
+def _cut_across(step: Step, box: Box) -> _Cut:
+    """For a step that works along some axes, and treats all positions on the others alike."""
+    shape = step.operands[0].shape
+    keeps_axes = len(step.shape) == len(shape)
+    if keeps_axes:
+        box = tuple(range(step.shape[axis]) if axis in step.axes else at for axis, at in enumerate(box))
+    others = (at for axis, at in enumerate(box) if not (keeps_axes and axis in step.axes))
+    need = tuple(range(extent) if axis in step.axes else next(others) for axis, extent in enumerate(shape))
+    # The `run` of a recorded sum insists on its whole shape.
+    run: Any = partial(np.mean if step.name == "mean" else np.sum, axis=step.axes) if step.kind == "sum" else step.run
+    return _Cut(box, [need], run)

@@ -1,0 +1,245 @@
+"""Alterations of the terms that go into a sum, a maximum or a product of matrices."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from npuverify.core import words
+from npuverify.diagnose.findings import Kind
+from npuverify.diagnose.formula.operations import is_reduction
+from npuverify.diagnose.formula.replay import FIRST_LABEL, Change
+from npuverify.diagnose.formula.sites import (
+    Alteration,
+    Formula,
+    Site,
+    along,
+    each,
+    holding,
+    name_of,
+    on_operand,
+    operation_of,
+)
+from npuverify.recording.steps import Step
+from npuverify.tiling.loops import align
+
+Span = Callable[[int], range]  # It gives positions on an axis of some length, which may differ from pass to pass.
+
+TILE_LENGTHS = tuple(1 << power for power in range(3, 15))
+MAX_BLOCKS = 9  # If an axis has more blocks of some length, only those at its ends are tried.
+MAX_ODD_COUNT = 128  # Up to so many terms are missing at one end, where no length of a tile explains it.
+CORE_COUNTS = (1, 2, 4, 8, 16, 20, 24, 32, 40, 48)  # So far apart are the rows of one core, if they are dealt in turn.
+
+CHECK_BOUNDS = "Check the bounds of the loop along that axis, and the length and mask of its last step."
+CLEAR_ACCUMULATOR = "Run a shape with one tile for each core. If that passes, clear the accumulator for each tile."
+
+
+def tile_lengths(extent: int) -> list[int]:
+    """Those into which a kernel is likely to cut an axis, the longest first."""
+    shares = [extent // parts for parts in (2, 3, 4, 8) if extent % parts == 0]
+    singles = [1] if extent <= MAX_BLOCKS else []
+    return sorted({length for length in (*TILE_LENGTHS, *shares, *singles) if length < extent}, reverse=True)
+
+
+def ends_missing(formula: Formula) -> Iterator[Alteration]:
+    def spans(extent: int) -> Iterator[Span]:
+        yield from (partial(_last, 1), partial(_block, 1, 0))
+        for length in tile_lengths(extent):
+            yield partial(_tail, length)
+            yield partial(_after_first, length)
+            yield partial(_before_tail, length)
+
+    return _with_spans(formula, spans, (0,))
+
+
+def blocks_miscounted(formula: Formula) -> Iterator[Alteration]:
+    def spans(extent: int) -> Iterator[Span]:
+        for length in dict.fromkeys([*tile_lengths(extent), 1]):
+            count = -(-extent // length)
+            for number in range(count) if count <= MAX_BLOCKS else (0, count - 1):
+                yield partial(_block, length, number)
+
+    return _with_spans(formula, spans, (0, 2))
+
+
+def odd_ends_missing(formula: Formula) -> Iterator[Alteration]:
+    def spans(extent: int) -> Iterator[Span]:
+        for count in range(2, min(extent, MAX_ODD_COUNT)):
+            yield from (partial(_last, count), partial(_block, count, 0))
+
+    return _with_spans(formula, spans, (0,))
+
+
+def _last(count: int, extent: int) -> range:
+    return range(max(0, extent - count), extent)
+
+
+def _block(length: int, number: int, extent: int) -> range:
+    return range(extent)[number * length : (number + 1) * length]
+
+
+def _tail(length: int, extent: int) -> range:
+    return range((extent - 1) // length * length, extent)
+
+
+def _before_tail(length: int, extent: int) -> range:
+    return range(_tail(length, extent).start)
+
+
+def _after_first(length: int, extent: int) -> range:
+    return range(length, extent)
+
+
+def _with_spans(
+    formula: Formula, spans: Callable[[int], Iterator[Span]], factors: tuple[int, ...]
+) -> Iterator[Alteration]:
+    for site, place, axis in _summed_axes(formula):
+        step = site.step
+        terms = [one.operands[place] for one in site.steps]
+        extent = terms[0].shape[axis]
+        of = name_of(terms[0]) if step.name == "reference" else operation_of(step)
+        nothing = 0.0 if step.kind != "extreme" else -np.inf if "max" in step.name else np.inf
+        for span in {tuple(span(one.shape[axis]) for one in terms): span for span in spans(extent)}.values():
+            for factor in factors if not nothing else (0,):
+                kind, how = (Kind.TERM_DOUBLED, "counted twice") if factor else (Kind.TERM_MISSING, "left out")
+                noun = "position" if len(span(extent)) == 1 else "positions"
+                says = f"{noun} {words.spans(span(extent))} of {extent:,} {how} along axis {axis} of {of}"
+                change = partial(_weighted, axis, span, factor, nothing)
+                yield site.altered(kind, says, on_operand(place, change), CHECK_BOUNDS)
+                # The weights of a softmax go into their own sum, and into a product with the values.
+                if step.kind == "sum" and len(formula.replayer.users[terms[0]]) > 1:
+                    says += ", and wherever else those terms are read"
+                    yield formula.site(*terms).altered(kind, says, change, CHECK_BOUNDS)
+
+
+def _summed_axes(formula: Formula) -> Iterator[tuple[Site, int, int]]:
+    """Each with the place of an operand, and an axis of it. Where that is not known, any may be summed."""
+    for site in formula.sites:
+        step = site.step
+        if is_reduction(step) or step.kind == "scan":
+            found = [(0, axis) for axis in step.axes]
+        elif step.name in ("matmul", "mm", "bmm", "_int_mm"):
+            found = [(0, len(step.operands[0].shape) - 1)]
+        elif step.kind in ("product", "scatter_sum", "window_mean") or step.name == "reference":
+            places = [at for at, one in enumerate(step.operands) if at not in step.positions and is_value(one, step)]
+            places.sort(key=lambda at: step.operands[at].size)
+            found = [(at, axis) for at in places for axis in reversed(range(len(step.operands[at].shape)))]
+        else:
+            continue
+        yield from ((site, at, axis) for at, axis in found if step.operands[at].shape[axis] > 1)
+
+
+def is_value(operand: Step, step: Step) -> bool:
+    """An integer that goes into a reference which is not recorded may be an index."""
+    return operand.kind != "constant" and (operand.type.is_float or step.name != "reference")
+
+
+def _weighted(axis: int, span: Span, factor: int, nothing: float, terms: Step) -> Step:
+    positions = span(terms.shape[axis])
+
+    def run(values: np.ndarray) -> np.ndarray:
+        values = values.copy()
+        chosen = values.swapaxes(0, axis)[positions.start : positions.stop]
+        chosen[...] = chosen * factor if factor else nothing
+        return values
+
+    return along(run, terms, axis)
+
+
+def padding_included(formula: Formula) -> Iterator[Alteration]:
+    """Lanes past the end of a row hold zeros or the next row, and go through the steps before the reduction."""
+    for site in formula.sites:
+        step = site.step
+        if is_reduction(step) and len(step.axes) == 1:
+            extent = step.operands[0].shape[step.axes[0]]
+            paddings = {align(extent, length): length for length in TILE_LENGTHS if length < 2 * max(extent, 128)}
+            fills = [(depth, False) for depth in reversed(range(len(_chain(step.operands[0]))))]
+            for padded, length in paddings.items():
+                for depth, from_next_row in [*fills, (fills[0][0], True)] if padded > extent else ():
+                    held = "the start of the next row" if from_next_row else "zeros"
+                    source = name_of(_chain(step.operands[0])[depth])
+                    says = (
+                        f"{source} padded from {extent:,} to {padded:,} elements for {operation_of(step)}, with {held}"
+                    )
+                    yield site.altered(Kind.TERM_EXTRA, says, partial(_with_padding, length, depth, from_next_row))
+        if step.kind == "move" and "pad" in step.name and len(step.operands) == 1:
+            is_padding = formula.replayer.labels(step) < FIRST_LABEL
+            if is_padding.any():
+                yield site.altered(Kind.TERM_EXTRA, "zeros as the padding", partial(_zero_padded, is_padding))
+
+
+def _chain(terms: Step) -> list[Step]:
+    """The terms, and the steps of their shape from which they are computed element by element."""
+    earlier = [one for one in terms.data if one.shape == terms.shape and one.kind != "constant"]
+    return [terms, *_chain(earlier[0])] if earlier and terms.kind in ("elementwise", "cast") else [terms]
+
+
+def _with_padding(length: int, depth: int, from_next_row: bool, step: Step) -> Step:
+    (axis,) = step.axes
+    terms = step.operands[0]
+    extent = terms.shape[axis]
+    lanes = align(extent, length) - extent
+    if not lanes:
+        return step
+    shape = (*terms.shape[:axis], lanes, *terms.shape[axis + 1 :])
+    filled = _chain(terms)[depth]
+
+    def in_padding(one: Step) -> Step:
+        own_axis = axis - len(terms.shape)
+        if len(one.shape) < -own_axis or one.shape[own_axis] == 1:
+            return one
+        if one is not filled and one.kind in ("elementwise", "cast") and one.shape == terms.shape:
+            return one.with_operands(map(in_padding, one.operands), shape=shape)
+        like = one.with_operands((), shape=shape)
+        if from_next_row and one.shape == terms.shape:
+            return along(partial(_next_rows, axis, lanes), one, *range(len(shape)), shape=shape)
+        return each(np.zeros_like, holding(0.0, like.with_operands((), shape=())), like=like)
+
+    padding = in_padding(terms)
+    if step.kind == "extreme":
+        return each(np.maximum if "max" in step.name else np.minimum, step, step.with_operands([padding]))
+    share = lanes / extent if step.name == "mean" else 1
+    return each(lambda own, more: own + share * more, step, step.with_operands([padding]))
+
+
+def _next_rows(axis: int, lanes: int, values: np.ndarray) -> np.ndarray:
+    rows = np.moveaxis(values, axis, -1)
+    return np.moveaxis(padded_rows(rows, rows.shape[-1] + lanes, from_next_row=True)[..., -lanes:], -1, axis)
+
+
+def padded_rows(rows: np.ndarray, pitch: int, from_next_row: bool) -> np.ndarray:
+    width = rows.shape[-1]
+    flat = np.concatenate([rows.reshape(-1), np.zeros(pitch, rows.dtype)])
+    padded = np.lib.stride_tricks.sliding_window_view(flat, pitch)[: rows.size : width].copy()
+    if not from_next_row:
+        padded[:, width:] = 0
+    return padded.reshape(*rows.shape[:-1], pitch)
+
+
+def _zero_padded(is_padding: np.ndarray, step: Step) -> Step:
+    return each(lambda values, mask: np.where(mask, 0, values), step, holding(is_padding, step))
+
+
+def not_cleared(formula: Formula) -> Iterator[Alteration]:
+    """An accumulator goes on from the row before. With a plan, `tiles` also starts it afresh on each core."""
+    for site in formula.sites:
+        step = site.step
+        if not (is_reduction(step) or step.kind == "product") or step.size == 1:
+            continue
+        combine = np.add if step.kind != "extreme" else np.maximum if "max" in step.name else np.minimum
+        for axis in [axis for axis, extent in enumerate(step.shape) if extent > 1][:2]:
+            for apart in [apart for apart in CORE_COUNTS if apart < step.shape[axis]]:
+                earlier = f"{words.count(apart, 'position')} earlier on axis {axis}"
+                says = f"{operation_of(step)} going on from its result {earlier}, as if an accumulator were not cleared"
+                yield site.altered(Kind.ACCUMULATED, says, _running(combine, axis, apart), CLEAR_ACCUMULATOR)
+
+
+def _running(combine: np.ufunc, axis: int, apart: int) -> Change:
+    def run(values: np.ndarray) -> np.ndarray:
+        values = values.copy()
+        rows = values.swapaxes(0, axis)
+        for start in range(apart):
+            rows[start::apart] = combine.accumulate(rows[start::apart])
+        return values
+
+    return lambda step: along(run, step, axis)
