@@ -19,7 +19,8 @@ def audit(
 ) -> None:
     """Score a suite by the injected bugs that it catches.
 
-    The bugs are injected into the emulator; no device is run. The exit status is 0 only at 100%.
+    The bugs are injected into the emulator, or into the steps of a function; no device is run.
+    The exit status is 0 only at 100%.
     """
     from npuverify.cases.suite import load_suite
     from npuverify.cli.reporting import write_json
@@ -32,6 +33,7 @@ def audit(
         say("\n".join(audit_lines(of_operator)))
         audits.append(of_operator)
     score = auditing.score(audits)
-    say(f"score {score}%, on the emulator", "bold green" if score == 100 else "bold red")
+    where = "on the emulator" if all(isinstance(one, auditing.Audit) for one in audits) else "with no device"
+    say(f"score {score}%, {where}", "bold green" if score == 100 else "bold red")
     write_json(json_file, audits_json(audits))
     raise click.exceptions.Exit(0 if score == 100 else 1)

@@ -18,6 +18,7 @@ from npuverify.diagnose.detectors import (
 )
 from npuverify.diagnose.evidence import Evidence
 from npuverify.diagnose.findings import NEARLY_ALL, Cause, Kind
+from npuverify.diagnose.formula.reads import other_neighbours
 from npuverify.diagnose.formula.search import CHANGED, Search
 from npuverify.diagnose.formula.terms import padding_included
 from npuverify.diagnose.precision import within_precision
@@ -83,13 +84,17 @@ def _by_values(evidence: Evidence) -> Causes:
     found = _ranked(list(_fitting(BY_VALUES, evidence)))
     search = Search(evidence)
     altered = None
-    if found and np.mean(evidence.wrong.actual == 0) >= NEARLY_ALL:
-        # Zeros are nearly always a store that is missing, and many alterations give zeros.
-        altered = search.find([padding_included])
+    # Many alterations give zeros, or a few values from nearby. Only the usual look-alikes are tried for those.
+    if found and (found[0].kind is Kind.LONG_STORE or np.mean(evidence.wrong.actual == 0) >= NEARLY_ALL):
+        altered = search.find([padding_included, other_neighbours])
     elif not (found and found[0].is_complete and not found[0].is_symptom) and not evidence.is_junk:
         altered = search.find()
     best, *others = _ranked([altered, *found] if altered else found) or [_unexplained(evidence)]
-    rivals = {other.kind: other for other in reversed(others) if other.is_complete and other.kind is not best.kind}
+    rivals = {
+        other.kind: other
+        for other in reversed(others)
+        if other.is_complete and other.kind not in (best.kind, Kind.UNKNOWN)
+    }
     remarks = [search.remark] if search.remark and (best.is_symptom or best.kind is Kind.UNKNOWN) else []
     if not altered and best.kind is not Kind.NEVER_WRITTEN:
         for name, strides in evidence.context.strides.items():

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from npuverify.core.dtypes import FLOAT32
 from npuverify.core.tolerance import Tolerance
 from npuverify.emulator.faults import KINDS, Fault
 from npuverify.emulator.memory import MemoryFault
+from npuverify.explore.audit_formula import FunctionAudit, WhyNotCounted, audit_function
 from npuverify.explore.branches import Branch, Trial, in_order
 from npuverify.explore.coverage import Coverage, coverage
 from npuverify.explore.search import reachable
@@ -49,12 +49,6 @@ class Injection:
 Injections = dict[Site, dict[str, list[Injection]]]  # for each output, up to the first that was caught
 
 
-class WhyNotCounted(Enum):
-    KNOWN_FAILURE = auto()
-    HAZARD = auto()
-    FAILS_ANYWAY = auto()
-
-
 @dataclass(frozen=True, kw_only=True)
 class FaultResult:
     """How a suite does on one kind of fault."""
@@ -81,20 +75,21 @@ class Audit:
         return sum(finding.result != "impossible" for finding in self.findings)
 
 
-def score(audits: Sequence[Audit]) -> int:
-    """In per cent, rounded down so that 100 means all."""
-    return 100 * sum(one.caught for one in audits) // max(1, sum(one.possible for one in audits))
+def score(audits: Sequence[Audit | FunctionAudit]) -> int:
+    """In per cent, rounded down so that 100 means all. An operator with no case that counts has missed one."""
+    return 100 * sum(one.caught for one in audits) // max(1, sum(max(1, one.possible) for one in audits))
 
 
-def audit(cases: Sequence[Case], settings: Mapping[str, Any] | None = None) -> Iterator[Audit]:
+def audit(cases: Sequence[Case], settings: Mapping[str, Any] | None = None) -> Iterator[Audit | FunctionAudit]:
     """One for each operator. `settings` overrides the cases' tolerances."""
     by_operator = defaultdict(list)
     for case in cases:
-        with case.with_error_location():
-            case.operator.require_emulator("audit")
+        if not case.operator.is_function:
+            with case.with_error_location():
+                case.operator.require_emulator("audit")
         by_operator[case.op].append(case)
     options = JudgeOptions(settings=settings or {}, explain=False)
-    return (_audit(own, options) for own in by_operator.values())
+    return ((audit_function if own[0].operator.is_function else _audit)(own, options) for own in by_operator.values())
 
 
 def _audit(cases: Sequence[Case], options: JudgeOptions) -> Audit:

@@ -56,7 +56,8 @@ def displaced(evidence: Evidence) -> Cause | None:
     shifts = np.array(list(shift_of.values()))
     if stale := _earlier_tile(evidence, found, shifts):
         return Cause(Kind.STALE_TILE, stale, explains=explains)
-    return Cause(Kind.DISPLACED, _movement(evidence, found, shifts), explains=explains, is_symptom=True)
+    # With no one shift, it may as well be a wrong index in the formula as a wrong address of the store.
+    return Cause(Kind.DISPLACED, _movement(evidence, found, shifts), explains=explains, is_symptom=bool(np.ptp(shifts)))
 
 
 def _search(evidence: Evidence, probes: list[int]) -> dict[int, _Match]:

@@ -52,7 +52,8 @@ def _cause(evidence: Evidence, fits: list[_RowFit], *, with_offset: bool) -> Cau
     span = " to ".join(dict.fromkeys([f"{factors.min():.6g}", f"{factors.max():.6g}"]))
     says = f"right values but for one factor{' and one offset' if with_offset else ''} in each row (times {span})"
     advice = "Print what one row is scaled by, and check the length, mask and padding of the reduction behind it."
-    return Cause(Kind.SCALED, says, advice, is_symptom=True, may_be_rounding=is_small)
+    kind = Kind.UNKNOWN if with_offset else Kind.SCALED  # Several numbers for each row describe, and explain nothing.
+    return Cause(kind, says, advice, is_symptom=True, may_be_rounding=is_small)
 
 
 def _wrong_rows(evidence: Evidence) -> list[Sample]:

@@ -41,7 +41,7 @@ def long_store(evidence: Evidence) -> Cause | None:
     cores = np.unique(victims.core).tolist()
     whose = f"core{'s' * (len(cores) > 1)} {words.spans(cores)}"
     says = f"a store that is rounded up runs over {words.first(int(lengths[fits][0]), 'element')} of {whose}"
-    return Cause(Kind.LONG_STORE, says, is_symptom=True)
+    return Cause(Kind.LONG_STORE, says)
 
 
 def _is_rounded_up(tiles: Owners, overruns: np.ndarray, block: int) -> np.ndarray:

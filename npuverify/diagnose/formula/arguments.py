@@ -1,4 +1,4 @@
-"""Alterations of what the reference takes as Python numbers. Each needs a new recording."""
+"""Alterations of the reference's arguments. One that it takes as a Python number needs a new recording."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ from npuverify.diagnose.context import Reference
 from npuverify.diagnose.findings import Kind
 from npuverify.diagnose.formula.replay import REFUSALS, STEP_WORK, Replayer
 from npuverify.diagnose.formula.sites import Alteration, Formula, holding
-from npuverify.recording.steps import Line, Step
+from npuverify.recording.steps import Graph, Line, Step
 
 RECORDING_WORK = 8  # To record a step takes as long as to replay it so many times.
 OTHER_TEXTS = {"tanh": "none", "none": "tanh", "mean": "sum", "sum": "mean"}
@@ -22,6 +22,7 @@ OTHER_TEXTS = {"tanh": "none", "none": "tanh", "mean": "sum", "sum": "mean"}
 class Arguments:
     reference: Reference
     inputs: Mapping[str, np.ndarray]
+    results: Mapping[str, Step]
     output: str
 
     def flags(self, formula: Formula) -> Iterator[Alteration]:
@@ -45,6 +46,17 @@ class Arguments:
             for shift, how in ((-1, "low"), (1, "high")) if values.dtype.kind == "i" and name not in read else ():
                 inputs = {**self.inputs, name: values + shift}
                 yield from self._recorded(formula, inputs, formula.attrs, Kind.WRONG_INPUT, f"{name} one too {how}")
+
+    def updated_early(self, formula: Formula) -> Iterator[Alteration]:
+        """A state is read after the kernel has written another output over it."""
+        for name, step in self.results.items():
+            alike = [site for site in formula.inputs if (site.step.shape, site.step.dtype) == (step.shape, step.dtype)]
+            if alike and name != self.output:
+                formula.replayer.work += RECORDING_WORK * STEP_WORK * len(formula.replayer.steps)
+                (values,) = Graph([step]).replay(self.inputs)
+                for site in alike:
+                    says = f"output {name} for {site.name}, as if it were updated before it is read"
+                    yield site.altered(Kind.WRONG_INPUT, says, partial(holding, values))
 
     def _with_attribute(self, formula: Formula, name: str, other: Any) -> Iterator[Alteration]:
         says = f"`{name}={other!r}` in place of `{name}={formula.attrs[name]!r}`"

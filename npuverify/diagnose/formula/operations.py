@@ -157,6 +157,10 @@ def other_operation(formula: Formula) -> Iterator[Alteration]:
                 yield site.altered(kind, f"`{name}` {instead}", partial(_applied, group[name]))
         if len(step.data) == 2 and step.name not in ("add", "mul", "write") and is_like(*step.data):
             yield site.altered(Kind.WRONG_STEP, f"the operands of {operation_of(step)} exchanged", _exchanged)
+        if step.kind == "elementwise" and [len(_uncast(one).data) for one in step.operands] == [2, 2]:
+            for place in (0, 1):
+                says = f"the two sides of {operation_of(step)} each taking an operand of the other"
+                yield site.altered(Kind.WRONG_STEP, says, partial(_crossed, place))
         if is_reduction(step):
             for name in [name for name in REDUCTIONS if name not in step.name]:
                 yield site.altered(Kind.WRONG_STEP, f"`{name}` {instead}", partial(_reduced, REDUCTIONS[name]))
@@ -183,6 +187,16 @@ def _applied(function: Callable[..., np.ndarray], step: Step) -> Step:
 def _exchanged(step: Step) -> Step:
     data = step.data
     return step.with_operands(one if at in step.positions else data.pop() for at, one in enumerate(step.operands))
+
+
+def _crossed(place: int, step: Step) -> Step:
+    """Such as a * y + b * x, for a * x + b * y."""
+    left, right = map(_uncast, step.operands)
+    if {left.kind, right.kind} != {"elementwise"} or left.shape != right.shape:
+        raise ValueError("the two sides are not alike")
+    return step.with_operands(
+        [on_operand(0, lambda _: right.operands[place])(left), on_operand(place, lambda _: left.operands[0])(right)]
+    )
 
 
 def _reduced(function: Callable[..., np.ndarray], step: Step) -> Step:
@@ -380,6 +394,9 @@ def rounded(formula: Formula) -> Iterator[Alteration]:
             for says, change in _roundings(site, name):
                 yield replace(site.altered(Kind.ROUNDED, says, change), rounds_to=name)
     for site in sites:
+        if FLOAT16.largest < np.abs(formula.replayer.values[site.step]).max() < np.inf:
+            saturated = partial(each, lambda x: x.clip(-FLOAT16.largest, FLOAT16.largest))
+            yield site.altered(Kind.CLAMPED, f"{site.name} held within the range of float16", saturated)
         own = site.step.type.format
         if own is not None and site.step.type.bits < 32 and site.step.kind == "cast":
             says = f"the cast to {site.step.dtype} cutting towards zero"

@@ -62,6 +62,8 @@ def _block_orders(extent: int) -> Iterator[tuple[str, Order]]:
         group for group in range(2, extent) if extent % group == 0 and min(group, extent // group) <= MAX_GROUP
     ]:
         yield f"in steps of {group}", partial(_interleaved, group)
+        yield f"with each position divided by {group}", partial(_divided, group, 1)
+        yield f"at the first position of each group of {group}", partial(_divided, group, group)
     yield "one position too far, and the last one twice", lambda at: np.minimum(at + 1, at[-1])
     yield "one position too early, and the first one twice", lambda at: np.maximum(at - 1, 0)
     for length in tile_lengths(extent):
@@ -78,6 +80,10 @@ def _block_orders(extent: int) -> Iterator[tuple[str, Order]]:
 
 def _interleaved(group: int, at: np.ndarray) -> np.ndarray:
     return at.reshape(-1, group).T.reshape(-1)
+
+
+def _divided(group: int, step: int, at: np.ndarray) -> np.ndarray:
+    return at // group * step
 
 
 def _from_block(length: int, start_of: Callable[[np.ndarray, int], np.ndarray], at: np.ndarray) -> np.ndarray:

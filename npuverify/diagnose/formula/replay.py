@@ -23,6 +23,7 @@ STEP_WORK = 12_000  # What Python spends on one step would compute so many eleme
 CALL_WORK = 25  # A reference that is not recorded is taken to have so many steps.
 TERMS_FOR_AN_ELEMENT = 32  # A matrix product adds so many terms in the time of one element of another step.
 FIRST_LABEL = 2.0**40  # No constant that a step pads with is taken for the label of an element.
+ELEMENTWISE = ("elementwise", "cast", "shift")
 REFUSALS = (InputError, CannotRecord, ArithmeticError, IndexError, RuntimeError, TypeError, ValueError)
 
 
@@ -56,9 +57,15 @@ class Replayer:
             for step in sorted(reachable(changes, self.users.__getitem__), key=lambda step: step.number):
                 operands = tuple(now.get(operand, operand) for operand in step.operands)
                 current = step if operands == step.operands else step.with_operands(operands)
+                if any(new.shape != old.shape for new, old in zip(operands, step.operands)):
+                    if step.kind not in ELEMENTWISE:
+                        return None
+                    # A row's statistic has been replaced by one for each element.
+                    current.shape = np.broadcast_shapes(*(operand.shape for operand in operands))
                 now[step] = changes[step](current) if step in changes else current
             self.work += len(now) * STEP_WORK // 4
-            return self._evaluate(now.get(self.output, self.output), whole(self.output) if box is None else box)
+            output = now.get(self.output, self.output)
+            return self._evaluate(output, box or whole(output)) if output.shape == self.output.shape else None
         except REFUSALS:
             return None
 
@@ -98,7 +105,7 @@ class Replayer:
     def _cut(self, step: Step, box: Box) -> _Cut:
         everything = whole(step)
         operands = step.operands
-        if step.kind in ("elementwise", "cast", "shift"):
+        if step.kind in ELEMENTWISE:
             return _Cut(box, [_broadcast(operand.shape, box) for operand in operands], step.run)
         if step.axes and len(operands) == 1:
             return _cut_across(step, box)

@@ -23,7 +23,7 @@ from npuverify.recording.steps import Graph
 
 Alterations = Callable[[Formula], Iterable[Alteration | Family]]
 
-BUDGET = 1_500_000_000  # The work is that of `replay`, and this much takes a few seconds.
+BUDGET = 1_000_000_000  # The work is that of `replay`, and this much takes a few seconds.
 MAX_ELEMENTS = 1 << 22  # The inputs and the output of a larger case are not even loaded.
 MAX_KEPT = 1 << 26  # The results of all steps are kept in float64.
 PROBED = 24  # So many wrong elements are tried first.
@@ -82,6 +82,7 @@ class Search:
         yield from (reads.other_index, reads.misread, tiles.operand_pitch, tiles.earlier_tiles_summed)
         yield from (operations.other_function, operations.reordered, terms.blocks_miscounted, arguments.others)
         yield from (operations.fitted_constant, operations.other_operand, operations.passes_left_out, terms.not_cleared)
+        yield from (terms.not_carried, terms.not_atomic, arguments.updated_early)
         yield from [operations.rounded] * (not is_small)
         yield from (reads.misread_by_blocks, terms.odd_ends_missing)
 
@@ -97,7 +98,8 @@ class Search:
             return None
         inputs = {name: source.load() for name, source in context.inputs.items()}
         try:
-            output = reference.record(inputs, reference.attrs)[evidence.target.name]
+            results = reference.record(inputs, reference.attrs)
+            output = results[evidence.target.name]
             if sum(step.size for step in Graph([output]).steps if step.kind != "view") > MAX_KEPT:
                 return None
             replayer = Replayer(output, inputs)
@@ -109,7 +111,7 @@ class Search:
             return None
         self.remark = ""
         formula = Formula(replayer, reference.attrs, context.strides, evidence.tile_map)
-        return formula, Arguments(reference, inputs, evidence.target.name)
+        return formula, Arguments(reference, inputs, results, evidence.target.name)
 
     @property
     def _replayer(self) -> Replayer:

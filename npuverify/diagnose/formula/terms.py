@@ -7,7 +7,7 @@ import numpy as np
 
 from npuverify.core import words
 from npuverify.diagnose.findings import Kind
-from npuverify.diagnose.formula.operations import is_reduction
+from npuverify.diagnose.formula.operations import REDUCTIONS, is_reduction
 from npuverify.diagnose.formula.replay import FIRST_LABEL, Change
 from npuverify.diagnose.formula.sites import (
     Alteration,
@@ -27,7 +27,7 @@ Span = Callable[[int], range]  # It gives positions on an axis of some length, w
 
 TILE_LENGTHS = tuple(1 << power for power in range(3, 15))
 MAX_BLOCKS = 9  # If an axis has more blocks of some length, only those at its ends are tried.
-MAX_ODD_COUNT = 128  # Up to so many terms are missing at one end, where no length of a tile explains it.
+MAX_ODD_COUNT = 32  # Up to so many terms are missing at the end, where no length of a tile explains it.
 CORE_COUNTS = (1, 2, 4, 8, 16, 20, 24, 32, 40, 48)  # So far apart are the rows of one core, if they are dealt in turn.
 
 CHECK_BOUNDS = "Check the bounds of the loop along that axis, and the length and mask of its last step."
@@ -64,8 +64,8 @@ def blocks_miscounted(formula: Formula) -> Iterator[Alteration]:
 
 def odd_ends_missing(formula: Formula) -> Iterator[Alteration]:
     def spans(extent: int) -> Iterator[Span]:
-        for count in range(2, min(extent, MAX_ODD_COUNT)):
-            yield from (partial(_last, count), partial(_block, count, 0))
+        yield from (partial(_last, count) for count in range(2, min(extent, MAX_ODD_COUNT)))
+        yield from (partial(_block, count, 0) for count in range(2, min(extent, MAX_BLOCKS)))
 
     return _with_spans(formula, spans, (0,))
 
@@ -102,8 +102,9 @@ def _with_spans(
         for span in {tuple(span(one.shape[axis]) for one in terms): span for span in spans(extent)}.values():
             for factor in factors if not nothing else (0,):
                 kind, how = (Kind.TERM_DOUBLED, "counted twice") if factor else (Kind.TERM_MISSING, "left out")
-                noun = "position" if len(span(extent)) == 1 else "positions"
-                says = f"{noun} {words.spans(span(extent))} of {extent:,} {how} along axis {axis} of {of}"
+                at = span(extent)
+                positions = f"positions {at.start}-{at.stop - 1}" if len(at) > 1 else f"position {at.start}"
+                says = f"{positions} of {extent:,} {how} along axis {axis} of {of}"
                 change = partial(_weighted, axis, span, factor, nothing)
                 yield site.altered(kind, says, on_operand(place, change), CHECK_BOUNDS)
                 # The weights of a softmax go into their own sum, and into a product with the values.
@@ -144,6 +145,80 @@ def _weighted(axis: int, span: Span, factor: int, nothing: float, terms: Step) -
         return values
 
     return along(run, terms, axis)
+
+
+def not_carried(formula: Formula) -> Iterator[Alteration]:
+    """Each block of a row is reduced or scanned on its own. A row's statistics are also altered all together."""
+    sites = [site for site in formula.sites if _keeps_its_axis(site.step)]
+    groups = [[site] for site in sites] + [sites] * (
+        len({site.step.operands[0].shape for site in sites}) == 1 < len(sites)
+    )
+    for group in groups:
+        step = group[0].step
+        site = formula.site(*(one for member in group for one in member.steps))
+        what = " and ".join(dict.fromkeys(operation_of(member.step) for member in group))
+        for length in [length for length in tile_lengths(step.operands[0].shape[step.axes[0]]) if length > 1]:
+            says = f"{what} starting afresh for each block of {length} along axis {step.axes[0]}"
+            advice = "Run a row that fits one tile. If that passes, carry the total from each tile to the next."
+            yield site.altered(Kind.TERM_MISSING, says, partial(_by_blocks, length), advice)
+        for axis, extent in enumerate(step.operands[0].shape):
+            if extent > 1 and axis not in step.axes:
+                yield site.altered(Kind.WRONG_STEP, f"{what} along axis {axis}", partial(_along_other_axis, axis))
+
+
+def _keeps_its_axis(step: Step) -> bool:
+    is_known = is_reduction(step) or step.kind == "scan"
+    return is_known and len(step.axes) == 1 and len(step.shape) == len(step.operands[0].shape)
+
+
+def _over(step: Step, axis: int, terms: np.ndarray) -> np.ndarray:
+    """What a reduction or a scan makes of these terms, for each of them."""
+    if step.kind == "scan":
+        return terms.cumsum(axis)
+    reduce = next(function for name, function in REDUCTIONS.items() if name in step.name)
+    return np.broadcast_to(reduce(terms, axis, keepdims=True), terms.shape)
+
+
+def _by_blocks(length: int, step: Step) -> Step:
+    (axis,) = step.axes
+
+    def run(terms: np.ndarray) -> np.ndarray:
+        blocks = np.split(terms, range(length, terms.shape[axis], length), axis)
+        return np.concatenate([_over(step, axis, block) for block in blocks], axis)
+
+    return along(run, step.operands[0], axis)
+
+
+def _along_other_axis(axis: int, step: Step) -> Step:
+    return along(partial(_over, step, axis), step.operands[0], axis)
+
+
+def not_atomic(formula: Formula) -> Iterator[Alteration]:
+    """Of the terms that a scatter adds to one element, only the last or the first is kept."""
+    for site in formula.of_kind("scatter_sum"):
+        step = site.step
+        if len(step.positions) != 1 or step.positions[0] == len(step.operands) - 1:
+            continue
+        index, terms = step.operands[step.positions[0]], step.operands[-1]
+        for axis, extent in enumerate(terms.shape):
+            for which in ("last", "first") if index.shape in ((extent,), terms.shape) else ():
+                says = f"{operation_of(step)} keeping only the {which} of the terms that have the same index"
+                yield site.altered(Kind.OVERWRITTEN, says, partial(_one_term_each, axis, which == "last"))
+
+
+def _one_term_each(axis: int, keeps_last: bool, step: Step) -> Step:
+    *others, terms = step.operands
+
+    def run(index: np.ndarray, values: np.ndarray) -> np.ndarray:
+        places = list(np.indices(values.shape))
+        places[axis] = index if index.shape == values.shape else index[places[axis]]
+        targets = np.ravel_multi_index(places, [at.max() + 1 for at in places]).reshape(-1)
+        order = np.arange(values.size)[:: -1 if keeps_last else 1]
+        kept = order[np.unique(targets[order], return_index=True)[1]]
+        return np.where(np.isin(np.arange(values.size), kept).reshape(values.shape), values, 0)
+
+    operands = step.operands[step.positions[0]], terms
+    return step.with_operands([*others, terms.with_operands(operands, kind="opaque", name="altered", run=run, axes=())])
 
 
 def padding_included(formula: Formula) -> Iterator[Alteration]:

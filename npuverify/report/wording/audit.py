@@ -1,12 +1,16 @@
 """An audit in words."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from npuverify.emulator.faults import KINDS
 from npuverify.emulator.memory import MemoryFault
-from npuverify.explore.audit import Audit, FaultResult, WhyNotCounted, score
+from npuverify.explore.audit import Audit, FaultResult, score
+from npuverify.explore.audit_formula import BugResult, FunctionAudit, WhyNotCounted
 from npuverify.report.wording.coverage import coverage_json, coverage_text
+from npuverify.report.wording.diagnosis import quoted
 
 HEADINGS = {"caught": "caught", "hidden": "MISSED", "unexercised": "MISSED", "impossible": "n/a"}
 NOT_COUNTED = {
@@ -27,7 +31,9 @@ CASE_NEEDS = OPERATOR_NEEDS | {
 ANY_CASE_NEEDS = "a sound case whose values differ from each other and from zero"
 
 
-def audit_lines(audit: Audit) -> list[str]:
+def audit_lines(audit: Audit | FunctionAudit) -> list[str]:
+    if isinstance(audit, FunctionAudit):
+        return list(_function_lines(audit))
     width = max(map(len, KINDS))
     return [
         f"{audit.operator}: catches {audit.caught} of {audit.possible} kinds of fault",
@@ -37,7 +43,28 @@ def audit_lines(audit: Audit) -> list[str]:
     ]
 
 
-def audits_json(audits: Sequence[Audit]) -> dict[str, Any]:
+def _function_lines(audit: FunctionAudit) -> Iterator[str]:
+    yield f"{audit.operator}: catches {audit.caught} of {audit.possible} alterations of its steps"
+    missed = (found for found in audit.findings if found.result != "caught")
+    for line, on_line in groupby(missed, lambda found: found.bug.line):
+        yield f"    {quoted(line) if line else 'in the inputs'}"
+        by_reason: dict[str, list[str]] = defaultdict(list)
+        for found in on_line:
+            by_reason[_bug_reason(found)].append(found.bug.says)
+        for reason, (first, *others) in by_reason.items():
+            yield f"        MISSED  {first}{f' (and {len(others)} more)' if others else ''}: {reason}"
+    yield from (f"    not counted: {name} {not_counted_text(why)}" for name, why in audit.not_counted.items())
+
+
+def _bug_reason(found: BugResult) -> str:
+    if found.result == "caught":
+        return f"by {found.case}"
+    if found.result == "hidden":
+        return f"the tolerance of {found.case} hides it, and rule bound would not"
+    return f"{found.case} would catch it with {found.revealed_by}"
+
+
+def audits_json(audits: Sequence[Audit | FunctionAudit]) -> dict[str, Any]:
     return {
         "verdict": "pass" if score(audits) == 100 else "fail",
         "score": score(audits),
@@ -62,15 +89,24 @@ def not_counted_text(why: WhyNotCounted | MemoryFault) -> str:
     return f"cannot be emulated: {why}" if isinstance(why, MemoryFault) else NOT_COUNTED[why]
 
 
-def _audit_json(audit: Audit) -> dict[str, Any]:
-    findings = [
-        {"kind": found.kind, "result": found.result, "reason": reason_text(found), "cases": found.cases}
-        for found in audit.findings
-    ]
+def _audit_json(audit: Audit | FunctionAudit) -> dict[str, Any]:
     return {
         "operator": audit.operator,
-        "findings": findings,
+        "findings": [_finding_json(found) for found in audit.findings],
         "not_counted": {name: not_counted_text(why) for name, why in audit.not_counted.items()},
-        "coverage": coverage_json(audit.coverage),
+        "coverage": coverage_json(audit.coverage) if isinstance(audit, Audit) else None,
         "score": score([audit]),
+    }
+
+
+def _finding_json(found: FaultResult | BugResult) -> dict[str, Any]:
+    if isinstance(found, FaultResult):
+        return {"kind": found.kind, "result": found.result, "reason": reason_text(found), "cases": found.cases}
+    return {
+        "kind": found.bug.kind,
+        "result": found.result,
+        "reason": _bug_reason(found),
+        "cases": [found.case],
+        "alteration": found.bug.says,
+        "line": found.bug.line.number if found.bug.line else None,
     }
