@@ -30,23 +30,8 @@ LONGEST_RUN = 1 << 16  # No kernel adds more terms than this one after another. 
 WIDE_ARITHMETIC = FLOAT64._replace(fraction_bits=51)  # The golden of a float64 kernel is no more exact than it is.
 
 # These give one of their operands or its sign changed, so it is the same whether they or their operands are rounded.
-SELECTING = frozenset(
-    [
-        "neg",
-        "positive",
-        "abs",
-        "relu",
-        "clamp",
-        "clamp_min",
-        "clamp_max",
-        "hardtanh",
-        "maximum",
-        "minimum",
-        "fmax",
-        "fmin",
-        "where",
-    ]
-)
+CLAMPS = ("relu", "clamp", "clamp_min", "clamp_max", "hardtanh")
+SELECTING = frozenset({"neg", "positive", "abs", "maximum", "minimum", "fmax", "fmin", "where", *CLAMPS})
 STAIRCASES = frozenset({"round", "floor", "ceil", "trunc", "sign", "sgn"})
 SUMMING_KINDS = ("sum", "scan", "product", "scatter_sum", "window_mean", "resample", "running_product", "opaque")
 
@@ -131,9 +116,8 @@ def with_roundings(graph: Graph, model: Model, stores: Sequence[str]) -> Graph:
 
     `stores` has the dtype of each output. A last rounding to that dtype is the store itself, and gets no step.
     """
-    tails = {
-        dtype: _tail([out for out, store in zip(graph.outputs, stores) if store == dtype], dtype) for dtype in stores
-    }
+    pairs = list(zip(graph.outputs, stores))
+    tails = {dtype: _tail([out for out, store in pairs if store == dtype], dtype) for dtype in set(stores)}
     rounder = _Rounder(model, _matrix_products(graph))
     before_store: dict[tuple[Step, str], Step] = {}
     for step in graph.steps:
@@ -148,7 +132,7 @@ def with_roundings(graph: Graph, model: Model, stores: Sequence[str]) -> Graph:
                 )
             elif rounder.formats.get(step) == dtype_of(dtype).format:
                 before_store[step, dtype] = plain
-    return Graph([before_store.get((out, dtype), rounder.rounded[out]) for out, dtype in zip(graph.outputs, stores)])
+    return Graph([before_store.get((out, dtype), rounder.rounded[out]) for out, dtype in pairs])
 
 
 def _matrix_products(graph: Graph) -> set[Step]:

@@ -9,7 +9,7 @@ from math import sqrt
 import numpy as np
 
 from npuverify.bounds.declared import looks_random
-from npuverify.bounds.device import APPROXIMATE_ERROR, LONGEST_RUN, Model
+from npuverify.bounds.device import APPROXIMATE_ERROR, LONGEST_RUN, Model, is_held
 from npuverify.bounds.variance import Errors, Operation, all_whole, of_jump, square
 from npuverify.core.arrays import widened
 from npuverify.core.dtypes import FLOAT32, dtype_of, round_to
@@ -77,6 +77,11 @@ class Probe:
             _raise_to_distance(largest, narrow, self.at([widened(values) for values in stored]))
         return largest
 
+    def keeps_digits(self, number: int) -> bool:
+        """A box that rounds this result to float32 whatever it gets shows no loss, although it may compute."""
+        results = self.at(self.moved(0, FLOAT32.unit / 3))
+        return results is None or all_whole(results[number]) or not is_held(results[number], FLOAT32).all()
+
     def terms(self) -> tuple[float, bool]:
         """How many terms are added for one element, and whether they are so alike that they round alike.
 
@@ -91,7 +96,8 @@ class Probe:
                 changed = values.copy()
                 changed.flat[position] = changed.flat[position] * 0.75 + 0.125
                 results = self.at([*self.operands[:place], changed, *self.operands[place + 1 :]]) or ()
-                shares += [np.mean(_distance(one, exact) > 0) for one, exact in zip(results, self.exact) if exact.size]
+                changes = [_distance(one, exact) > 0 for one, exact in zip(results, self.exact) if exact.size]
+                shares += [float(change.mean()) for change in changes]
             counts[place] = max(shares) * values.size
         most = max([1.0, *counts.values()])
         summed = [self.operands[place] for place, count in counts.items() if 2 * count > most]
@@ -120,7 +126,8 @@ def estimated_errors(
             continue
         size = _finite(np.abs(exact))
         error = REACH_MARGIN * response * step / max(step, least_step) + FUNCTION_ROUNDINGS * unit * size
-        if losses is not None and probe.movable and not losses[number].any():  # It only copies, selects or jumps.
+        if losses is not None and probe.movable and not losses[number].any() and probe.keeps_digits(number):
+            # It only copies, selects or jumps.
             error = np.where(response > 2 * step * size, REACH_MARGIN * response, 0)
         elif losses is not None:
             error = error + LOSS_MARGIN * _shared(losses[number] * (model.base.unit / FLOAT32.unit), error, size, model)

@@ -48,7 +48,7 @@ class Tally:
 
     def add(self, start: int, shares: np.ndarray, expected: np.ndarray) -> "Tally":
         self.squares += float(np.dot(shares, shares))
-        self.nonzero += np.count_nonzero(shares)
+        self.nonzero += int(np.count_nonzero(shares))
         self.peak = max(self.peak, float(np.abs(shares).max()))
         for number, values in enumerate((np.where(expected < 0, -shares, shares), shares)):
             self.sums["tensor"][number] += values.sum()
@@ -99,7 +99,7 @@ class Tally:
             if (means <= allowed[:, None]).all():
                 continue
             limits = work_out_limits()
-            of_replicas = np.maximum(limits.means[group], FEW_ELEMENTS / length)
+            of_replicas = np.maximum(limits.means.get(group, [inf] * len(SHAPES)), FEW_ELEMENTS / length)
             if group == "tensor":  # A quiet kernel has no noise in which to hide an error that all its rows share.
                 scatter = self.own_scatter(is_quiet=self.noise < limits.quiet) * limits.scatter
                 # A shared error shows only in the elements whose store does not hide it.

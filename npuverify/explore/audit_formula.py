@@ -116,7 +116,7 @@ def _revealed(case: Case, bugs: Collection[Bug]) -> Iterator[BugResult]:
     """First the case's own inputs are judged by the bound, and then others."""
     left = set(bugs)
     for change, bundle in _variants(case) if left else ():
-        strictly = JudgeOptions(settings={"rule": "bound"}, explain=False)
+        strictly = JudgeOptions(settings={"rule": "bound"}, explain=False, needs_work=False)
         for bug, excess in _tried(bundle, strictly, left.__contains__).items():
             if excess >= CLEARLY:
                 left.remove(bug)

@@ -14,9 +14,11 @@ from npuverify.core.arrays import have_same_values, in_stored_dtype, is_tensor, 
 from npuverify.core.dtypes import FLOAT32, dtype_of, round_to
 from npuverify.core.errors import InputError
 from npuverify.core.pytorch import import_torch, torch_is_usable
+from npuverify.core.source import CHUNK
+from npuverify.core.threads import slices
 from npuverify.recording.in_numpy import Recorded, recording_numpy
 from npuverify.recording.steps import CannotRecord, Graph, Step, reachable
-from npuverify.recording.tape import Array, Tape, active_tape
+from npuverify.recording.tape import Array, Tape, active_tape, makes_golden
 
 Arrays = Literal["torch", "numpy"]
 Inputs = Mapping[str, np.ndarray]
@@ -25,6 +27,9 @@ Function = Callable[[dict[str, Array]], Mapping[str, Any]]  # It may change the 
 WIDER_DTYPES = ("float32", "float64")  # for a reference that its library cannot run in the case's own
 ATTRIBUTE_STEP = 2 * FLOAT32.unit  # An attribute that is held as a float32 moves by less than this, relatively.
 MAX_SLACK = 0.01  # A constant that moves more with its attributes has jumped.
+SMALL_STEPS = 1000
+SMALL_ELEMENTS = 1 << 16
+MAX_SETTINGS = 4  # A reference that takes more floats out of its inputs may add them up in Python.
 REPEATABLE = 8  # roundings of the largest result. Threads may add in another order.
 
 
@@ -78,7 +83,7 @@ def record(function: Function, inputs: Inputs, arrays: Arrays, *, nudged: Functi
     constants must stay what they are.
     """
     first = record_once(function, inputs, arrays)
-    if not first.refusal and not first.exits and not any(True for _ in first.graph.constants()):
+    if not first.refusal and not first.exits and not _has_doubtful_constants(first.graph, nudged is not None):
         return first
     other_inputs = {name: _shrunk(values) for name, values in inputs.items()}
     if not first.refusal and _has_same_constants(first, _attempt(first, nudged or function, other_inputs)):
@@ -131,7 +136,8 @@ def in_float64(function: Function, inputs: Inputs, arrays: Arrays) -> dict[str, 
         from npuverify.recording.in_torch import InFloat64
 
         mode = InFloat64()
-    with _surroundings(None), mode:
+    with _surroundings(None) as stack, mode:
+        stack.callback(makes_golden.reset, makes_golden.set(True))
         results = function(given)
     return _as_arrays(results)
 
@@ -143,6 +149,12 @@ class _Wide(np.ndarray):
 
     def __array_wrap__(self, array: Any, *args: Any) -> Any:
         return array.view(_Wide) if array.shape else array[()]
+
+
+def _has_doubtful_constants(graph: Graph, has_attributes: bool) -> bool:
+    """A plain number may come from an attribute. Only a small case looks for one that is drawn at random."""
+    is_small = len(graph.steps) < SMALL_STEPS and all(step.size < SMALL_ELEMENTS for step in graph.steps)
+    return any(is_small or has_attributes or step.name == "table" for step in graph.constants())
 
 
 def _run(function: Function, inputs: Inputs, arrays: Arrays, ran_as: str | None) -> Recording:
@@ -207,7 +219,7 @@ def _step_of(tape: Tape, result: Any) -> Step:
     return tape.read(result if is_tensor(result) else np.asarray(result))
 
 
-def _surroundings(tape: Tape | None) -> AbstractContextManager[Any]:
+def _surroundings(tape: Tape | None) -> ExitStack:
     stack = ExitStack()
     stack.enter_context(np.errstate(all="ignore"))
     stack.enter_context(warnings.catch_warnings())
@@ -242,9 +254,12 @@ def _shrunk(values: np.ndarray) -> np.ndarray:
     """Other values in the same range. Whole numbers may be masks or indices, and stay."""
     if dtype_of(values.dtype).is_whole:
         return values
-    wide = widened(values)
-    factors = np.resize(np.linspace(0.9, 0.97, 11), values.shape)
-    return round_to(np.where(wide == np.rint(wide), wide, wide * factors), values.dtype.name)
+    shrunk = np.empty_like(values, order="C")
+    for span in slices(values.size, CHUNK):
+        wide = widened(values.reshape(-1)[span])
+        factors = np.resize(np.linspace(0.9, 0.97, 11), wide.shape)
+        shrunk.reshape(-1)[span] = round_to(np.where(wide == np.rint(wide), wide, wide * factors), values.dtype.name)
+    return shrunk
 
 
 def _attempt(like: Recording, function: Function, inputs: Inputs) -> Recording | None:
@@ -283,11 +298,18 @@ def _computes_out_of_sight(recording: Recording, other: Recording | None) -> boo
     if other is None:
         return any(step.name == "table" for step in ours) or any(not step.type.is_whole for step in recording.exits)
     theirs = {step.value.tobytes() for step in suspects(other)}
-    has_left = bool(recording.exits)
+    has_left = not _are_settings(recording.exits)
     return any(
         step.value.tobytes() not in theirs and (step.name == "table" or (has_left and step.name != "range"))
         for step in ours
     )
+
+
+def _are_settings(exits: Sequence[Step]) -> bool:
+    """Whether the reference has only taken lengths, and a few numbers such as a scale, straight from its inputs."""
+    floats = {step for step in exits if not step.type.is_whole}
+    is_copied = all(step.kind in ("input", "view") for step in Graph(exits).steps)
+    return is_copied and sum(step.size for step in floats) <= MAX_SETTINGS
 
 
 def _note_slack(recording: Recording, other: Recording | None) -> None:

@@ -6,6 +6,7 @@ values may pass between NumPy and torch.
 
 import sys
 import weakref
+from bisect import bisect, insort
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -18,7 +19,7 @@ import numpy as np
 
 from npuverify.core.arrays import is_tensor, to_numpy, widened
 from npuverify.core.dtypes import DTYPES, canonical, dtype_of, float_format, round_to
-from npuverify.recording.steps import CannotRecord, Kind, Line, Step, Window, unchanged
+from npuverify.recording.steps import CannotRecord, Kind, Line, Step, Window, c_strides, unchanged
 
 Array = Any  # A NumPy array or a torch tensor.
 
@@ -28,6 +29,7 @@ LIBRARIES = ("torch", "numpy", "ml_dtypes", "contextlib", "npuverify")
 ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.true_divide}
 
 active_tape: ContextVar["Tape | None"] = ContextVar("tape", default=None)
+makes_golden = ContextVar("golden", default=False)  # It is set for a plain call in float64, in which nothing rounds.
 
 
 class Place(NamedTuple):
@@ -58,6 +60,7 @@ class Tape:
         self.single_elements = 0
         self.refusal = ""  # It is kept here, since the reference may catch the exception.
         self._memories: dict[int, _Memory] = {}
+        self._starts: list[int] = []  # of those memories, in order
         self._tables: dict[Place, Step] = {}
 
     @contextmanager
@@ -110,12 +113,12 @@ class Tape:
     def total(self, name: str, operand: Step, axes: tuple[int, ...], like: Array) -> Step:
         """A sum or a mean."""
         reduce = np.sum if name == "sum" else np.mean
-        shape = tuple(like.shape)
+        keeps_axes = len(like.shape) == len(operand.shape)
         dtype = self.dtype_name(like)
         kind = dtype_of(dtype).numpy if dtype_of(dtype).is_whole else None
 
         def run(terms: np.ndarray) -> np.ndarray:
-            return np.reshape(reduce(terms, axes, kind), shape)
+            return np.asarray(reduce(terms, axes, kind, keepdims=keeps_axes))
 
         return self.add("sum", name, [self.cast(operand, dtype)], like, run=run, axes=axes)
 
@@ -162,7 +165,7 @@ class Tape:
             return
         whole = step
         if not _is_in_c_order(place.shape, place.strides):
-            strides = _c_strides(place.shape)
+            strides = c_strides(place.shape)
             window = Window(in_order, tuple(strides[axis] for axis in order), 0)
             whole = self.add("view", "view", [step], step, shape=in_order, window=window, run=window.of)
         self._keep(owner, start, nbytes, whole).reads[place] = step
@@ -231,15 +234,21 @@ class Tape:
         return self._tables[place]
 
     def _keep(self, owner: Any, start: int, nbytes: int, step: Step) -> _Memory:
-        memories = self._memories
-        watcher = weakref.ref(owner, lambda _: memories.pop(start, None))
-        memories[start] = _Memory(start=start, nbytes=nbytes, step=step, watcher=watcher)
+        memories, starts = self._memories, self._starts
+
+        def forget(_: Any) -> None:
+            if memories.pop(start, None):
+                del starts[bisect(starts, start) - 1]
+
+        if start not in memories:
+            insort(starts, start)
+        memories[start] = _Memory(start=start, nbytes=nbytes, step=step, watcher=weakref.ref(owner, forget))
         return memories[start]
 
     def _memory_at(self, address: int) -> _Memory | None:
-        if address in self._memories:
-            return self._memories[address]
-        return next((one for one in list(self._memories.values()) if 0 <= address - one.start < one.nbytes), None)
+        place = bisect(self._starts, address)
+        memory = self._memories[self._starts[place - 1]] if place else None
+        return memory if memory and address - memory.start < memory.nbytes else None
 
     def _place_of(self, array: Array) -> Place:
         size = array.itemsize
@@ -292,7 +301,9 @@ def rounded(values: Array, dtype: Any) -> Array:
     name = canonical(dtype.__name__ if isinstance(dtype, type) else dtype)
     float_format(name)  # This refuses an integer type.
     tape = active_tape.get()
-    result = values.clone() if is_tensor(values) else np.array(values, subok=True).copy()
+    result = values.clone() if is_tensor(values) else np.asanyarray(values).copy()
+    if makes_golden.get():
+        return result
     with (tape or Tape()).paused():
         array = to_numpy(result)
         array[...] = round_to(widened(array), name)
@@ -339,10 +350,6 @@ def _window(memory: _Memory, place: Place) -> Window:
 
 def _covers(window: Window, size: int) -> bool:
     return window.offset == 0 and prod(window.shape) == size and _is_in_c_order(window.shape, window.strides)
-
-
-def _c_strides(shape: Sequence[int]) -> list[int]:
-    return [prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def _is_in_c_order(shape: Sequence[int], strides: Sequence[int]) -> bool:
