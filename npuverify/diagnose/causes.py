@@ -74,7 +74,7 @@ def find_causes(evidence: Evidence) -> Causes:
     if place_matters and (by_place := next(_fitting(BY_PLACE, evidence), None)):
         return Causes(by_place, values=None if best.kind is Kind.UNKNOWN else best)
     is_open = best.kind is Kind.UNKNOWN or best.may_be_rounding
-    may_be_declared = best.rounds_to or (is_open and rounding.rounding_error(evidence) is not None)
+    may_be_declared = best.declarations or (is_open and rounding.rounding_error(evidence) is not None)
     if may_be_declared and CHANGED not in causes.remarks and (declared := within_precision(evidence, best)):
         return Causes(declared)
     return replace(causes, remainder=_cause_of_the_rest(evidence, best))

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from msgspec import Struct
 
+from npuverify.core.precision import Precision
+
 if TYPE_CHECKING:
     from npuverify.comparison.statistics import Element
     from npuverify.diagnose.blame.records import Blame
@@ -58,7 +60,7 @@ class Cause:
     # Which of the sampled wrong elements it explains, where each of them was tested.
     shown_by: np.ndarray | None = field(default=None, compare=False, repr=False)
     line: "Line | None" = None  # of the reference
-    rounds_to: str = ""  # the format, if it is a rounding to nearest that a case could declare
+    declarations: tuple[Precision, ...] = ()  # If it is a rounding to nearest, these may allow it.
     is_symptom: bool = False  # Many bugs give such values, so an alteration that gives them too says more.
     is_everywhere: bool = False  # It also gives the elements that are right, so no tile is spared by chance.
     may_be_rounding: bool = False  # It describes the errors, and leaves open whether they are those of a rounding.

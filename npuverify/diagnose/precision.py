@@ -35,9 +35,9 @@ MAX_SMOOTHNESS = 0.5  # the correlation of neighbours' errors. Each rounding is 
 
 def within_precision(evidence: Evidence, best: Cause) -> Cause | None:
     """The narrowest declarations under which every output of the case passes."""
-    if evidence.comparison.tolerance.rule != "bound" or not (best.rounds_to or _look_like_rounding(evidence)):
+    if evidence.comparison.tolerance.rule != "bound" or not (best.declarations or _look_like_rounding(evidence)):
         return None
-    enough = _enough(evidence, best.rounds_to)
+    enough = _enough(evidence, best.declarations)
     if not enough:
         return None
     lines = " or ".join(f"`{_as_line(precision)}`" for precision in enough)
@@ -48,13 +48,13 @@ def within_precision(evidence: Evidence, best: Cause) -> Cause | None:
     )
     if enough[0].matmul == "hf32":
         advice += " torch_npu has HF32 on for convolutions, unless `torch.npu.conv.allow_hf32` is False."
-    if best.rounds_to:
+    if best.declarations:
         return replace(best, says=f"{best.says}. That is allowed once the case declares {lines}", advice=advice)
     return Cause(Kind.ROUNDED, f"small errors, all of which are allowed once the case declares {lines}", advice)
 
 
-def _enough(evidence: Evidence, rounds_to: str) -> list[Precision]:
-    """If a rounding has been found, the declarations that name its format come first."""
+def _enough(evidence: Evidence, named: tuple[Precision, ...]) -> list[Precision]:
+    """`named` are those of a rounding that has been found, which come first."""
     context = evidence.context
     declared = context.precision
     if context.reference is None or context.limit_used_under is None or evidence.is_region:
@@ -65,8 +65,6 @@ def _enough(evidence: Evidence, rounds_to: str) -> list[Precision]:
     dtypes = {dtype_of(source.dtype).name for source in context.inputs.values()}
     unused = "float16" if "bfloat16" in dtypes and "float16" not in dtypes else None
     tries = BUDGET // (evidence.elements * (ESTIMATE_WORK if evidence.target.estimated else 1))
-    named = [Precision(matmul=rounds_to)] if rounds_to else []
-    named += [one for group in DECLARATIONS for one in group if rounds_to in one.declared().values()]
     for group in (named, FOR_FLOAT64 if is_wide else (), *DECLARATIONS):
         wider = [_joined(declared, more) for more in group if group is named or unused not in more.declared().values()]
         wider = [one for one in wider if one != declared][:tries]

@@ -1,6 +1,7 @@
 """A formula, its inputs and a split, as a diagnosis is told of them."""
 
 from dataclasses import dataclass
+from types import MappingProxyType
 
 import numpy as np
 
@@ -8,7 +9,6 @@ import npuverify as nv
 from npuverify.comparison.elements import Comparison
 from npuverify.core.arrays import widened
 from npuverify.core.dtypes import round_to, ulp
-from npuverify.core.errors import InputError
 from npuverify.core.expected import Expected
 from npuverify.core.source import ArraySource
 from npuverify.core.target import Target
@@ -16,6 +16,7 @@ from npuverify.core.tensor import Spec
 from npuverify.core.tolerance import Tolerance
 from npuverify.diagnose.analysis import diagnose
 from npuverify.diagnose.context import Context
+from npuverify.recording.record import record_once
 from npuverify.report.wording.diagnosis import diagnosis_of
 from npuverify.tiling.loops import ceiling, tiles
 from npuverify.tiling.plan import Plan, Stage, Write
@@ -38,19 +39,14 @@ class Bench:
     dtype: str = "float32"
     cores: int = 4
     runs: int = 0
+    attrs = defaults = MappingProxyType({})
 
     def result(self, **changed):
         return self.formula(**{name: widened(values) for name, values in (self.inputs | changed).items()})
 
-    def evaluate(self, inputs):
+    def record(self, inputs, attrs):
         self.runs += 1
-        try:
-            return {"y": self.result(**inputs)}
-        except ValueError as error:
-            raise InputError(str(error)) from None
-
-    def expected_under(self, inputs, precision):
-        return {}
+        return record_once(lambda arrays: {"y": self.formula(**arrays)}, inputs, "numpy").results
 
     def plan(self, shape):
         if self.tile is None:

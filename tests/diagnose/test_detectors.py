@@ -68,14 +68,12 @@ def test_a_truncating_quantiser_is_not_an_offset_of_one():
     assert_says(bench.diagnosis(bench.result() - 1), "accumulated", "plus -1")
 
 
-def test_noise_is_named_by_its_size():
+@pytest.mark.parametrize("size", [2e-6, 2e-4, 0.2])
+def test_the_size_of_an_error_is_no_evidence_of_its_nature(size):
     bench = identity(48, 64)
-    noise = normal("noise", 48, 64)
-    assert_says(bench.diagnosis(bench.result() + 2e-4 * noise), "rounded", "float16 or HF32")
-    tiny = bench.diagnosis(bench.result() + 2e-6 * noise)
-    assert_says(tiny, "rounded", "in float32")
-    assert "float16" not in text_of(tiny)
-    assert bench.diagnosis(bench.result() + 0.2 * noise).nature == "logic"
+    diagnosis = bench.diagnosis(bench.result() + size * normal("noise", 48, 64))
+    assert (diagnosis.kind, diagnosis.nature) == ("unknown", "unknown")
+    assert "float16" not in text_of(diagnosis)
 
 
 def test_the_raw_input_is_not_a_value_near_it():
@@ -87,9 +85,10 @@ def test_the_raw_input_is_not_a_value_near_it():
 def test_a_missing_activation_is_not_junk_where_zeros_belong():
     bench = linear()
     before = bench.inputs["a"].astype(float) @ bench.inputs["b"] + bench.inputs["bias"]
-    assert_says(bench.diagnosis(before, reference=False), "step_missing", "before a final ReLU")
+    assert_says(bench.diagnosis(before), "step_missing", "0 left out of `maximum`")
+    assert bench.diagnosis(before, reference=False).kind == "unknown"
     junk = np.where(before > 0, before, normal("junk", 64, 24))
-    assert bench.diagnosis(junk, reference=False).kind != "step_missing"
+    assert bench.diagnosis(junk).kind != "step_missing"
 
 
 def test_a_factor_for_each_row_is_not_one_for_each_element():
@@ -98,20 +97,20 @@ def test_a_factor_for_each_row_is_not_one_for_each_element():
     assert bench.diagnosis(bench.result() * (3 + normal("each", 48, 75) / 4)).kind != "scaled"
 
 
-def test_row_factors_of_rounding_size_are_rounding_unless_all_go_one_way():
+def test_row_factors_of_rounding_size_may_be_rounding_unless_all_go_one_way():
     bench = softmax()
-    assert bench.diagnosis(bench.result() * (1 + 1e-3 * normal("row", 48, 1))).kind == "rounded"
-    assert bench.diagnosis(bench.result() * (1 - 1e-3 * np.abs(normal("row", 48, 1)))).kind == "scaled"
+    assert bench.diagnosis(bench.result() * (1 + 1e-3 * normal("row", 48, 1))).nature == "unknown"
+    assert bench.diagnosis(bench.result() * (1 - 1e-3 * np.abs(normal("row", 48, 1)))).nature == "logic"
 
 
 def test_a_wrong_mean_and_variance_show_through_gain_and_bias():
     bench = layer_norm()
     x = bench.inputs["x"].astype(float)
-    part = x[:, :50]
+    part = x[:, 20:70]
     actual = (x - part.mean(1, keepdims=True)) / part.std(1, keepdims=True) * bench.inputs["gain"] + bench.inputs[
         "bias"
     ]
-    assert_says(bench.diagnosis(actual), "scaled", "one factor and one offset")
+    assert_says(bench.diagnosis(actual), "unknown", "one factor and one offset")
 
 
 def test_a_factor_on_part_of_a_row_is_a_missing_step():

@@ -36,7 +36,6 @@ def pitched():
         (-RIGHT, "scaled", "sign flipped"),
         (RIGHT * 2, "term_doubled", "twice"),
         (RIGHT + 3, "accumulated", "plus 3"),
-        (RIGHT + nv.Stream(2, "old").normal(RIGHT.size).reshape(48, 64), "accumulated", "something unrelated"),
         (RIGHT.astype(np.float16).astype(np.float32), "rounded", "through float16"),
         (round_to(RIGHT, "bfloat16").astype(np.float32), "rounded", "through bfloat16"),
         (round_to_hf32(RIGHT), "rounded", "through HF32"),
@@ -50,13 +49,13 @@ def pitched():
         ),
         (RIGHT.T.reshape(48, 64), "wrong_layout", "order [1, 0]"),
         (RIGHT.reshape(48, 4, 16).transpose(1, 0, 2).reshape(48, 64), "wrong_layout", "FRACTAL_NZ"),
-        (nv.Stream(2, "other").normal(RIGHT.size).reshape(48, 64), "unknown", "too much for rounding"),
+        (nv.Stream(2, "other").normal(RIGHT.size).reshape(48, 64), "unknown", "of no known pattern"),
     ],
 )
 def test_signatures_that_need_no_plan(actual, kind, phrase):
     diagnosis = nv.diff(actual, RIGHT).diagnosis
     assert (diagnosis.kind, phrase in diagnosis.headline) == (kind, True), diagnosis.headline
-    assert diagnosis.nature == ("rounding" if kind == "rounded" else "logic")
+    assert diagnosis.nature == {"rounded": "rounding", "unknown": "unknown"}.get(kind, "logic")
 
 
 def test_bfloat16_bits_read_as_float16():

@@ -35,7 +35,7 @@ def test_a_comparison_that_is_off_at_ties_is_neither_displaced_nor_unwritten():
     right = np.rint(Y)
     assert of_values(left > right).diagnosis(left >= right).kind == "unknown"
     assert of_values(left >= right).diagnosis(left > right).kind == "unknown"
-    assert of_values(np.tri(64, k=-1, dtype=bool)).diagnosis(np.tri(64, dtype=bool)).kind == "unknown"
+    assert of_values(np.tri(64, k=-1, dtype=bool)).diagnosis(np.tri(64, dtype=bool), reference=False).kind == "unknown"
 
 
 @pytest.mark.parametrize("hole", [np.s_[8:16], np.s_[:, 49], np.s_[::2, 10:40]])
@@ -64,16 +64,20 @@ def test_errors_that_follow_the_data_are_no_old_contents():
 
 
 def test_the_opposite_comparison():
-    assert_says(of_values(X > Y).diagnosis(X <= Y), "step_missing", "the opposite of every right value")
+    bench = Bench(lambda x, y: x > y, {"x": X, "y": Y}, dtype="bool")
+    assert_says(bench.diagnosis(X <= Y), "wrong_step", "in place of `gt`")
 
 
-@pytest.mark.parametrize(("dtype", "fill", "phrase"), [("int8", 127, "-128 or 127 here"), ("uint8", 255, "255 here")])
-def test_integers_that_saturate_are_no_fill(dtype, fill, phrase):
+@pytest.mark.parametrize(("dtype", "fill"), [("int8", 127), ("uint8", 255)])
+def test_integers_that_saturate_are_no_fill(dtype, fill):
     limits = np.iinfo(dtype)
     total = sum((values * 60 + (limits.min + limits.max) / 2).clip(limits.min, limits.max) for values in (X, Y))
     wrapped = total.astype(int).astype(dtype)
     bench = of_values(wrapped)
-    assert_says(bench.diagnosis(total.astype(int).clip(limits.min, limits.max)), "clamped", phrase)
+    saturated = total.astype(int).clip(limits.min, limits.max)
+    assert bench.diagnosis(saturated).kind == "unknown"
+    recorded = Bench(lambda total: total.astype(dtype), {"total": total.astype(int)}, dtype=dtype)
+    assert_says(recorded.diagnosis(saturated), "clamped", "saturating in place of wrapping")
     unwritten = wrapped.copy()
     unwritten[[5, 40]] = fill
     assert bench.diagnosis(unwritten).kind == "never_written"
@@ -83,8 +87,8 @@ def test_a_limit_that_is_off_by_one_is_no_truncation():
     def quantised(least, rounding=np.rint):
         return rounding(X * 60).clip(least, 127).astype(np.int8)
 
-    assert_says(of_values(quantised(-127)).diagnosis(quantised(-128)), "clamped", "stop at -128 instead of -127")
-    assert_says(of_values(quantised(-128)).diagnosis(quantised(-127)), "clamped", "stop at -127 instead of -128")
+    bench = Bench(lambda x: np.maximum(np.rint(x * 60), -127).clip(max=127).astype(np.int8), {"x": X}, dtype="int8")
+    assert_says(bench.diagnosis(quantised(-128)), "wrong_step", "-128 in place of -127")
     assert_says(of_values(quantised(-127)).diagnosis(quantised(-127, np.floor)), "rounded", "cut downwards")
 
 
@@ -98,32 +102,20 @@ def test_a_doubled_operand_is_no_accumulator():
     actual = bench.result()
     actual[16:32] += Y[16:32]
     diagnosis = bench.diagnosis(actual)
-    assert_says(diagnosis, "term_doubled", "y doubled")
+    assert_says(diagnosis, "term_doubled", "y added twice")
     assert "accumulator" not in text_of(diagnosis)
     actual[16:32] += Y[16:32] / 2
     assert bench.diagnosis(actual).kind == "unknown"
 
 
-def test_a_division_the_other_way_round_is_likelier_than_a_missing_reciprocal():
-    bench = Bench(lambda x, y: x / y, {"x": X, "y": Y})
-    assert_says(bench.diagnosis(Y / X), "wrong_input", "This fits as well (kind step_missing)")
-    assert_says(bench.diagnosis(Y / X, reference=False), "step_missing", "divided the other way round")
-    bench = Bench(lambda x: 1 / (x * x + 1), {"x": X})
-    assert_says(bench.diagnosis(X * X + 1), "step_missing", "before a final Reciprocal")
+def test_a_division_the_other_way_round():
+    assert_says(Bench(lambda x, y: x / y, {"x": X, "y": Y}).diagnosis(Y / X), "wrong_step", "`div` exchanged")
 
 
-@pytest.mark.parametrize("rows", [np.s_[:], np.s_[16:32]])
-def test_a_leaky_relu_is_no_missing_relu(rows):
-    bench = of_values(X.clip(0))
-    for slope, kind, phrase in ((1, "step_missing", "before a final ReLU"), (0.1, "unknown", "stops at 0")):
-        actual = X.clip(0)
-        actual[rows] += slope * X[rows].clip(max=0)
-        assert_says(bench.diagnosis(actual), kind, phrase)
-
-
-def test_an_elu_is_no_missing_relu():
+def test_another_activation_is_no_missing_relu():
     bench = Bench(lambda x: x.clip(0), {"x": X})
     assert bench.diagnosis(np.where(X > 0, X, np.expm1(X))).kind != "step_missing"
+    assert bench.diagnosis(np.where(X > 0, X, X / 10)).kind != "step_missing"
     assert bench.diagnosis(X).kind == "step_missing"
 
 
@@ -131,18 +123,6 @@ def test_float32_arithmetic_for_a_float64_output_is_offered_nothing_else():
     x = X[:8].astype(np.float64)
     diagnosis = nv.compare(nv.expect(lambda x: np.exp(x), x), np.exp(X[:8]).astype(np.float64)).diagnosis
     assert diagnosis.headline.endswith("declares `precision: {compute: float32}`.")
-
-
-def test_a_cast_is_advised_only_to_a_dtype_that_the_case_has():
-    def normalised(x, gain):
-        return gain * (x / np.sqrt((x * x).mean(-1, keepdims=True))).astype(x.dtype)
-
-    x = X[:8].astype(np.float16)
-    twice_rounded = x[0] * normalised(x.astype(np.float32), 1).astype(np.float16)
-    advice = nv.compare(nv.expect(normalised, x, x[0]), twice_rounded).diagnosis.experiment
-    assert "rounds to float16 on the way, name that dtype in a cast" in advice
-    wide = nv.expect(normalised, x.astype(np.float32), x[0].astype(np.float32))
-    assert "name that dtype" not in nv.compare(wide, twice_rounded.astype(np.float32)).diagnosis.experiment
 
 
 def test_wrong_elements_that_no_tile_writes_are_counted():
@@ -208,15 +188,15 @@ def test_terms_that_are_missing_from_few_sums(seed):
     assert bench.diagnosis(bench.result(x=x[:, :96]), reference=False).kind == "unknown"
 
 
-def test_no_experiment_runs_on_a_reference_that_has_changed():
+def test_no_alteration_is_tried_on_a_reference_that_has_changed():
     bench = add(tile=100)
     actual = bench.result(y=bench.inputs["y"][::-1])
-    assert "No experiment" not in text_of(bench.diagnosis(actual))
+    assert "No alteration" not in text_of(bench.diagnosis(actual))
     edited = replace(bench, formula=lambda x, y: x + y[::-1], runs=0)
-    bench.evaluate = edited.evaluate
+    bench.record = edited.record
     diagnosis = bench.diagnosis(actual)
-    assert_says(diagnosis, "unknown", "the reference no longer gives the golden")
-    assert edited.runs == 1 and "too large" not in text_of(diagnosis)
+    assert_says(diagnosis, "unknown", "it no longer gives the golden")
+    assert edited.runs == 1 and "Not every" not in text_of(diagnosis)
 
 
 @pytest.mark.parametrize(("layout", "shape"), [("NC1HWC0", (2, 20, 3, 5)), ("FRACTAL_NZ", (2, 20, 15))])

@@ -1,12 +1,13 @@
 import json
 
+import numpy as np
 import pytest
 from support import Copy, cli, small
 
 import npuverify as nv
 from npuverify.emulator.faults import KINDS
 from npuverify.explore.audit import audit, score
-from npuverify.report.wording.audit import not_counted_text, reason_text
+from npuverify.report.wording.audit import audit_lines, audits_json, not_counted_text, reason_text
 
 LOOSE = {"rule": "allclose", "atol": 1000}
 SPARSE = small("subm_sparse_conv3d", {"points": 60}, {"cores": 2})
@@ -109,3 +110,42 @@ def test_says_which_step_an_operator_lacks():
 
     with pytest.raises(nv.InputError, match=r"audit needs more of operator copy.*define step"):
         audited({"op": Planned})
+
+
+def leaky(x, slope):
+    return np.where(x > 0, x, x * slope)
+
+
+def leaky_case(name="c", **keys):
+    return {"op": leaky, "name": name, "inputs": {"x": {"shape": [9, 11]}}, "attrs": {"slope": 0.3}} | keys
+
+
+POSITIVE = {"x": {"shape": [9, 11], "dist": "uniform", "low": 0.5, "high": 2}}
+
+
+def test_a_function_is_told_which_input_would_reveal_a_step():
+    found = audited(leaky_case(inputs=POSITIVE))
+    missed = {one.bug.says: one for one in found.findings if one.result != "caught"}
+    assert missed["0.3 left out of `mul`"].revealed_by == "varied values of both signs in x"
+    assert missed["0.3 left out of `mul`"].bug.line.number == leaky.__code__.co_firstlineno + 1
+    assert "`return np.where(x > 0, x, x * slope)`" in "\n".join(audit_lines(found))
+    assert score([found]) < 100 and audits_json([found])["verdict"] == "fail"
+
+
+def test_what_no_input_reveals_is_left_out_and_one_case_makes_up_for_another():
+    found = audited(leaky_case(inputs=POSITIVE), leaky_case("both signs"))
+    assert score([found]) == 100
+    tried = {one.bug.says for one in found.findings}
+    assert "`lt` in place of `gt`" in tried and "`ge` in place of `gt`" not in tried
+
+
+def test_a_tolerance_that_hides_an_alteration_is_named():
+    assert kinds_of_bugs(audited(leaky_case(), rule="allclose", rtol=0.01, atol=0.01)) == {("rounded", "hidden")}
+
+
+def kinds_of_bugs(found):
+    return {(one.bug.kind, one.result) for one in found.findings if one.result != "caught"}
+
+
+def test_a_function_with_no_case_that_counts_does_not_pass_beside_another():
+    assert score([audited(leaky_case()), audited(leaky_case(known_failure="the tail"))]) < 100

@@ -52,7 +52,8 @@ def _is_computed(evidence: Evidence, value: float, shown: np.ndarray) -> bool:
     """Whether right results often have this value too, as after a ReLU, and it is mixed in with other values."""
     is_natural = evidence.background.expected == value
     is_few_valued = evidence.matcher.is_few_valued
-    if is_natural.mean() < COMMON_VALUE and not (is_few_valued and is_natural.any()):
+    may_be_saturated = evidence.dtype.is_whole and value != 0 and value in evidence.dtype.whole_range
+    if is_natural.mean() < COMMON_VALUE and not (is_few_valued and is_natural.any()) and not may_be_saturated:
         return False
     changes = np.count_nonzero(shown[1:] != shown[:-1])
     if shown.mean() < NEARLY_ALL and changes > MAX_MIXING * len(shown):

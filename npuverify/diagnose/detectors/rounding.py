@@ -3,6 +3,7 @@
 import numpy as np
 
 from npuverify.bounds.device import spacing
+from npuverify.core.precision import Precision
 from npuverify.diagnose.evidence import Evidence
 from npuverify.diagnose.findings import NEARLY_ALL, Cause, Kind
 from npuverify.diagnose.formula.operations import NARROW_FORMATS
@@ -32,8 +33,9 @@ def narrowed(evidence: Evidence) -> Cause | None:
         is_close = np.abs(wrong.residual) <= wrong.limit + spacing(wrong.expected, narrow)
         shown = is_held & is_close & wrong.is_finite
         if shown.mean() >= NEARLY_ALL:
+            declarations = (Precision(matmul=name) if name == "HF32" else Precision(compute=name),)
             return Cause.of(
-                shown, Kind.ROUNDED, f"right values, rounded through {name}", is_symptom=True, rounds_to=name
+                shown, Kind.ROUNDED, f"right values, rounded through {name}", is_symptom=True, declarations=declarations
             )
     return None
 

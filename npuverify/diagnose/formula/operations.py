@@ -10,6 +10,7 @@ import numpy as np
 
 from npuverify.bounds.device import nearest, spacing
 from npuverify.core.dtypes import BFLOAT16, FLOAT16, HF32, FloatFormat, round_to
+from npuverify.core.precision import Precision
 from npuverify.diagnose.findings import Kind
 from npuverify.diagnose.formula.replay import Change
 from npuverify.diagnose.formula.sites import (
@@ -92,9 +93,7 @@ def left_out(formula: Formula) -> Iterator[Alteration]:
     for site in formula.of_kind("elementwise", "move", "scan", "scatter_sum", "running_product", "extreme", "opaque"):
         step = site.step
         for place in _main_operands(step):
-            kept = f", so that {name_of(step.operands[place])} goes on" if len(step.data) > 1 else ""
-            says = f"{operation_of(step)} left out{kept}"
-            yield site.altered(Kind.STEP_MISSING, says, partial(_operand_for_result, place))
+            yield site.altered(Kind.STEP_MISSING, _without(place, step), partial(_operand_for_result, place))
     for site in formula.inputs:  # Nothing else can be left out of a reference that is not recorded.
         if site.step.type.is_float and formula.output.step.name == "reference":
             for value in (0.0, 1.0):
@@ -109,8 +108,13 @@ def passes_left_out(formula: Formula) -> Iterator[Alteration]:
             step = site.steps[number]
             kind = Kind.TERM_MISSING if step.name in ("add", "maximum", "minimum") else Kind.STEP_MISSING
             for place in _main_operands(step):
-                says = f"{operation_of(step)} left out in pass {number + 1} of {count}"
+                says = f"{_without(place, step)} in pass {number + 1} of {count}"
                 yield formula.site(step).altered(kind, says, partial(_operand_for_result, place))
+
+
+def _without(kept: int, step: Step) -> str:
+    others = " and ".join(name_of(one) for one in step.data if one is not step.operands[kept])
+    return f"{others} left out of {operation_of(step)}" if others else f"{operation_of(step)} left out"
 
 
 def _main_operands(step: Step) -> list[int]:
@@ -132,11 +136,14 @@ def repeated(formula: Formula) -> Iterator[Alteration]:
         step = site.step
         for place in _main_operands(step):
             others = [name_of(operand) for at, operand in enumerate(step.operands) if at != place]
-            is_term = step.name == "add"
+            is_term = step.name == "add" and step.kind == "elementwise"
             says = f"{others[0]} added twice" if is_term else f"{operation_of(step)} applied twice"
             yield site.altered(Kind.TERM_DOUBLED if is_term else Kind.WRONG_STEP, says, partial(_twice, place))
     result = formula.replayer.values[formula.output.step]
     for site in formula.inputs:
+        if site.step.type.is_float and formula.output.step.name == "reference":
+            says = f"{site.name} doubled, as if added twice"
+            yield site.altered(Kind.TERM_DOUBLED, says, partial(each, lambda x: x + x))
         if site.step.shape == result.shape and is_like(site.step, formula.output.step):
             says = f"its own result for {site.name}, as if it ran twice in place"
             changes = {site.step: partial(holding, result)}
@@ -172,6 +179,8 @@ def other_operation(formula: Formula) -> Iterator[Alteration]:
         if step.kind == "cast" and step.type.is_whole and step.operands[0].type.is_float:
             for name, function in STAIRCASES.items():
                 yield site.altered(Kind.ROUNDED, f"`{name}` in the cast", on_operand(0, partial(each, function)))
+        if step.kind in ("cast", "elementwise") and step.type.kind in ("int", "uint") and step.type.bits < 32:
+            yield site.altered(Kind.CLAMPED, f"{operation_of(step)} saturating in place of wrapping", _saturating)
 
 
 def is_reduction(step: Step) -> bool:
@@ -187,6 +196,17 @@ def _applied(function: Callable[..., np.ndarray], step: Step) -> Step:
 def _exchanged(step: Step) -> Step:
     data = step.data
     return step.with_operands(one if at in step.positions else data.pop() for at, one in enumerate(step.operands))
+
+
+def _saturating(step: Step) -> Step:
+    exact = {"cast": np.trunc, **NEIGHBOURS[0]}.get(step.name)
+    if exact is None:
+        return step
+    return each(
+        lambda *xs: exact(*(x.astype(np.float64) for x in xs)).clip(*step.type.whole_range).astype(np.int64),
+        *step.operands,
+        like=step,
+    )
 
 
 def _crossed(place: int, step: Step) -> Step:
@@ -391,8 +411,8 @@ def rounded(formula: Formula) -> Iterator[Alteration]:
     sites = [site for site in formula.sites if site.step.type.is_float and site.step.kind not in ("view", "shift")]
     for name in NARROW_FORMATS:
         for site in sites:
-            for says, change in _roundings(site, name):
-                yield replace(site.altered(Kind.ROUNDED, says, change), rounds_to=name)
+            for says, change, declarations in _roundings(site, name):
+                yield replace(site.altered(Kind.ROUNDED, says, change), declarations=declarations)
     for site in sites:
         if FLOAT16.largest < np.abs(formula.replayer.values[site.step]).max() < np.inf:
             saturated = partial(each, lambda x: x.clip(-FLOAT16.largest, FLOAT16.largest))
@@ -404,17 +424,21 @@ def rounded(formula: Formula) -> Iterator[Alteration]:
             yield site.altered(Kind.ROUNDED, says, on_operand(0, partial(each, partial(_cut_off, own))), advice)
 
 
-def _roundings(site: Site, name: str) -> Iterator[tuple[str, Change]]:
+def _roundings(site: Site, name: str) -> Iterator[tuple[str, Change, tuple[Precision, ...]]]:
+    """Each comes with the declarations that would allow it."""
     step = site.step
     rounding = partial(each, partial(nearest, kind=NARROW_FORMATS[name]))
+    on_the_cube = Precision(matmul=name)
     if step.kind == "product":
-        yield f"the operands of {operation_of(step)} rounded to {name}", partial(_on_all_operands, rounding)
+        says = f"the operands of {operation_of(step)} rounded to {name}"
+        yield says, partial(_on_all_operands, rounding), (on_the_cube,)
     if name == "HF32":  # Only the cube has it.
         return
     if step.kind not in ("cast", "move", "write") or step.operands[0].type.is_whole:
-        yield f"{site.name} rounded to {name}", rounding
+        yield f"{site.name} rounded to {name}", rounding, (on_the_cube, Precision(compute=name))
     if step.kind in ("sum", "scan") and len(step.axes) == 1:
-        yield f"{operation_of(step)} adding one term after another in {name}", partial(_narrow_sum, name)
+        says = f"{operation_of(step)} adding one term after another in {name}"
+        yield says, partial(_narrow_sum, name), (Precision(accumulate=name),)
 
 
 def _on_all_operands(change: Callable[[Step], Step], step: Step) -> Step:

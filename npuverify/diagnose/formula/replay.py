@@ -20,7 +20,8 @@ Change = Callable[[Step], Step]  # It gets a step whose operands are already alt
 
 # Work is counted in elements that are computed, so that a diagnosis is the same on every machine.
 STEP_WORK = 12_000  # What Python spends on one step would compute so many elements.
-CALL_WORK = 25  # A reference that is not recorded is taken to have so many steps.
+CALL_WORK = 250 * STEP_WORK  # A call of a reference that is not recorded costs this,
+CALL_STEPS = 20  # and is taken to pass over its inputs and its output so many times.
 TERMS_FOR_AN_ELEMENT = 32  # A matrix product adds so many terms in the time of one element of another step.
 FIRST_LABEL = 2.0**40  # No constant that a step pads with is taken for the label of an element.
 ELEMENTWISE = ("elementwise", "cast", "shift")
@@ -162,7 +163,7 @@ class Replayer:
 
 def work_of(step: Step, elements: int) -> int:
     if step.name == "reference":
-        return CALL_WORK * (STEP_WORK * 4 + (elements + sum(operand.size for operand in step.operands)) // 2)
+        return CALL_WORK + CALL_STEPS * (elements + sum(operand.size for operand in step.operands))
     return STEP_WORK + elements * (1 + step.terms // TERMS_FOR_AN_ELEMENT)
 
 

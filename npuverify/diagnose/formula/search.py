@@ -38,7 +38,7 @@ CHANGED = (
     "No alteration of the reference was tried, since it no longer gives the golden on the same inputs. "
     "If it has been edited, generate the case again."
 )
-TOO_LARGE = "The case is too large to try every cause on its reference. A smaller shape may get a closer diagnosis."
+TOO_LARGE = "Not every alteration of the reference was tried. A smaller shape may get a closer diagnosis."
 
 
 @dataclass(frozen=True)
@@ -213,7 +213,7 @@ class Search:
 
         says = f"what the reference gives with {alteration.says}"
         cause = Cause.of(
-            fits, alteration.kind, says, alteration.advice, line=alteration.line, rounds_to=alteration.rounds_to
+            fits, alteration.kind, says, alteration.advice, line=alteration.line, declarations=alteration.declarations
         )
         if tested is None:
             cause = replace(cause, is_everywhere=is_everywhere)

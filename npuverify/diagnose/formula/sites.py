@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from npuverify.core.precision import Precision
 from npuverify.diagnose.findings import Kind
 from npuverify.diagnose.formula.replay import Change, Replayer
 from npuverify.diagnose.hit_tiles import TileMap
@@ -23,7 +24,7 @@ class Alteration:
     changes: Mapping[Step, Change]
     line: Line | None
     advice: str = ""  # By default it is that of the kind.
-    rounds_to: str = ""
+    declarations: tuple[Precision, ...] = ()
     # These are for an alteration that speaks of only some of the sampled wrong elements.
     tested: np.ndarray | None = None
     reach: float = 1  # This share of the wrong elements is what those stand for.
@@ -95,7 +96,8 @@ def _passes(steps: Sequence[Step]) -> list[list[Step]]:
             counts: Counter[str] = Counter()
             for step in visit:
                 counts[step.name] += 1
-                groups[(line, step.name, counts[step.name]) if is_loop else step].append(step)
+                form = step.kind, step.axes, *(len(one.shape) for one in (step, *step.operands))
+                groups[(line, step.name, counts[step.name], form) if is_loop else step].append(step)
     return sorted(groups.values(), key=lambda passes: passes[0].number)
 
 

@@ -87,9 +87,9 @@ def _first_byte(findings: Findings) -> str:
 def _details(findings: Findings) -> Iterator[str]:
     if line := findings.cause.line:
         yield f"That is at {quoted(line)}."
-    yield from findings.remarks
     if findings.axes:
         yield f"Along the axes: {'; '.join(map(places.axis_pattern, findings.axes))}."
+    yield from findings.remarks
     if values := findings.values:
         which = "The wrong values are" if values.is_complete else f"About {values.explains:.0%} of the wrong values are"
         yield f"{which} explained so: {values.says}."

@@ -1,24 +1,26 @@
-"""Each experiment on the reference: its bug, and a look-alike that it must not claim."""
+"""What a step reads, by tile and by axis: each bug, and a look-alike that it must not claim."""
 
 import numpy as np
 import pytest
-from diagnose.bench import Bench, add, assert_says, convolution, layer_norm, linear, normal, row_sum, softmax, text_of
+from diagnose.bench import Bench, add, assert_says, convolution, layer_norm, linear, normal, row_sum, softmax
 
-from npuverify.diagnose import lab
+from npuverify.diagnose.formula import search
 
 
 def test_an_operand_that_is_left_out_is_not_one_that_is_halved():
     bench = layer_norm()
     bias = bench.inputs["bias"]
-    assert_says(bench.diagnosis(bench.result(bias=0 * bias)), "step_missing", "bias as 0")
-    assert_says(bench.diagnosis(bench.result(bias=0 * bias, gain=0 * bias + 1)), "step_missing", "and gain as 1")
+    assert_says(bench.diagnosis(bench.result(bias=0 * bias)), "step_missing", "bias left out of `add`")
+    assert_says(
+        bench.diagnosis(bench.result(bias=0 * bias, gain=0 * bias + 1)), "step_missing", "the result of `div` stored"
+    )
     assert bench.diagnosis(bench.result(bias=bias / 2)).kind != "step_missing"
 
 
 def test_a_value_from_before_both_bias_and_activation():
     bench = linear()
     product = bench.inputs["a"].astype(float) @ bench.inputs["b"]
-    assert_says(bench.diagnosis(product), "step_missing", "bias as 0 and no final ReLU")
+    assert_says(bench.diagnosis(product), "step_missing", "the result of `matmul` stored")
 
 
 def test_when_two_causes_fit_both_are_given():
@@ -107,8 +109,16 @@ def test_a_sum_that_stops_short(kept, phrase):
 
 def test_a_tap_that_is_left_out_is_not_one_that_is_changed():
     bench = convolution()
-    assert_says(bench.diagnosis(bench.result(taps=bench.inputs["taps"] * [0, 1, 1, 1])), "term_missing", "position 0")
-    assert_says(bench.diagnosis(bench.result(taps=bench.inputs["taps"] * [1, 1, 0, 1])), "term_missing", "position 2")
+    assert_says(
+        bench.diagnosis(bench.result(taps=bench.inputs["taps"] * [0, 1, 1, 1])),
+        "term_missing",
+        "the result of `add` left out of `add` in pass 2 of 4",
+    )
+    assert_says(
+        bench.diagnosis(bench.result(taps=bench.inputs["taps"] * [1, 1, 0, 1])),
+        "term_missing",
+        "the result of `mul` left out of `add` in pass 3 of 4",
+    )
     assert bench.diagnosis(bench.result(taps=bench.inputs["taps"] * [0.2, 1, 1, 1])).kind == "unknown"
 
 
@@ -130,9 +140,9 @@ def test_zero_padding_in_a_maximum_is_not_a_missing_store():
 @pytest.mark.parametrize(
     ("read", "phrase"),
     [
-        (lambda b: b[:, ::-1], "b read in reverse along axis 1"),
-        (lambda b: b[:, [0] * 24], "b read always at position 0 of axis 1"),
-        (lambda b: b.reshape(24, 75).T, "b read as if its last two axes"),
+        (lambda b: b[:, ::-1], "b read along axis 1 in reverse"),
+        (lambda b: b[:, [0] * 24], "b read along axis 1 always at position 0"),
+        (lambda b: b.reshape(24, 75).T, "b read as if axes 0 and 1"),
     ],
 )
 def test_an_operand_in_another_order(read, phrase):
@@ -170,13 +180,13 @@ def test_few_coarse_values_are_not_explained_by_chance():
         assert bench.diagnosis(actual).kind == "unknown"
 
 
-def test_the_runs_are_bounded(monkeypatch):
+def test_the_work_is_bounded(monkeypatch):
     bench = linear(tile=4)
-    junk = normal("junk", 64, 24)
-    elements = junk.size + sum(values.size for values in bench.inputs.values())
-    monkeypatch.setattr(lab, "BUDGET", 20 * elements)
-    assert "too large to try every cause" in text_of(bench.diagnosis(junk))
-    assert bench.runs == 20
-    monkeypatch.setattr(lab, "BUDGET", elements)
-    bench.diagnosis(junk)
-    assert bench.runs == 20
+    actual = bench.result(b=bench.inputs["b"][::-1])
+    assert bench.diagnosis(actual).kind == "wrong_input"
+    monkeypatch.setattr(search, "BUDGET", 1_000_000)
+    assert_says(bench.diagnosis(actual), "unknown", "Not every alteration")
+    monkeypatch.setattr(search, "MAX_ELEMENTS", 1000)
+    bench.runs = 0
+    assert_says(bench.diagnosis(actual), "unknown", "Not every alteration")
+    assert bench.runs == 0
