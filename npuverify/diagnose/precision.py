@@ -10,6 +10,7 @@ from npuverify.core.errors import InputError
 from npuverify.core.precision import Precision
 from npuverify.diagnose.evidence import Evidence
 from npuverify.diagnose.findings import Cause, Kind
+from npuverify.diagnose.sample import Sample
 
 # A later group is only tried if nothing in an earlier one is enough.
 DECLARATIONS: tuple[tuple[Precision, ...], ...] = (
@@ -28,8 +29,11 @@ MIN_LIMIT_USED = 0.02  # by the worst element. A declaration that allows far mor
 MAX_LOOSER = 8  # times the tightest declaration. One that is looser still is not worth naming beside it.
 BUDGET = 12_000_000  # elements of the inputs and the output, over all declarations that are tried
 ESTIMATE_WORK = 6  # A bound from noisy runs takes so many times longer.
-FAR_BEYOND = 30  # times the bound. A rounding that is so much coarser than the bound leaves few elements right.
+FAR_BEYOND = 30  # times the bound. To call so large an error a rounding takes more evidence.
 MIN_STRUCK = 0.75  # of the elements that take work, by such a rounding
+MIN_ERRORS = 8  # Fewer say nothing of their nature.
+MAX_ONE_SIDED = 0.9  # the mean of their signs
+MAX_SORTED = 512  # More lie so close together that even a rounding is a smooth function of them.
 MAX_SMOOTHNESS = 0.5  # the correlation of neighbours' errors. Each rounding is independent of the next one.
 
 
@@ -80,15 +84,32 @@ def _enough(evidence: Evidence, named: tuple[Precision, ...]) -> list[Precision]
 
 
 def _look_like_rounding(evidence: Evidence) -> bool:
-    """Their size is no evidence. A rounding strikes everywhere, and its errors are rough, but for what a row shares."""
-    if np.median(evidence.wrong.limit_used) > FAR_BEYOND and evidence.worked_on.wrong.mean() < MIN_STRUCK:
-        return False
+    """Their size is no evidence. The errors of a rounding are rough, but for what a row shares."""
     sample = evidence.background.finite()
+    if np.median(evidence.wrong.limit_used) > FAR_BEYOND and not _are_noise(evidence, sample):
+        return False
     rows = sample.index // (evidence.target.spec.shape or (1,))[-1]
     if _smoothness(sample.expected, rows) > MAX_SMOOTHNESS:  # A running sum passes each rounding on to the next.
         return True
     signs = np.sign(sample.residual)
     return max(_smoothness(signs, rows), _smoothness(signs * np.sign(sample.expected), rows)) <= MAX_SMOOTHNESS
+
+
+def _are_noise(evidence: Evidence, sample: Sample) -> bool:
+    """Whether they strike everywhere, go both ways, and are no smooth function of an input."""
+    if len(sample) < MIN_ERRORS or evidence.worked_on.wrong.mean() < MIN_STRUCK:
+        return False
+    sample = sample[sample.wrong].thinned(MAX_SORTED)
+    signs = np.sign(sample.residual)
+    for pattern in (signs, signs * np.sign(sample.expected)):
+        if abs(pattern.mean()) > MAX_ONE_SIDED:
+            return False
+        for source in evidence.context.inputs.values():
+            if source.size == evidence.target.spec.size and dtype_of(source.dtype).is_float:
+                _, in_order = np.unique(source.take(sample.index).astype(np.float64), return_index=True)
+                if _smoothness(pattern[in_order], np.zeros(len(in_order))) > MAX_SMOOTHNESS:
+                    return False
+    return True
 
 
 def _smoothness(values: np.ndarray, rows: np.ndarray) -> float:

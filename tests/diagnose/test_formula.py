@@ -123,6 +123,14 @@ def test_a_smooth_factor_is_no_rounding_and_has_no_line(size):
     assert "precision" not in text_of(diagnosis) and "one core" not in diagnosis.experiment
 
 
+def test_small_errors_that_follow_an_input_or_go_one_way_are_no_rounding():
+    x = normal("x", 2000)
+    golden = nv.expect(lambda x: np.exp(x), x)
+    for error in (np.sin(3 * x), np.abs(normal("noise", 2000)).clip(0.5, 2)):
+        assert nv.compare(golden, np.exp(x) * (1 + error / 4000)).diagnosis.nature == "unknown"
+    assert nv.compare(golden, np.exp(x) * (1 + normal("noise", 2000) / 4000)).diagnosis.nature == "rounding"
+
+
 def test_a_step_that_the_formula_lacks_is_never_named():
     x = normal("x", 500)
     diagnosis = nv.compare(nv.expect(lambda x: x / 4, x), np.arctanh(x / 4)).diagnosis

@@ -75,10 +75,10 @@ class Search:
 
     def _in_order(self, arguments: Arguments) -> Iterator[Alterations]:
         is_small = rounding_error(self.evidence) is not None
-        yield from (reads.strides_ignored, arguments.flags, operations.left_out)
+        yield from (reads.strides_ignored, arguments.flags, operations.left_out, operations.other_constant)
         yield from [operations.rounded] * is_small
         yield from (operations.other_operation, operations.repeated, tiles.from_other_tile, tiles.no_halo)
-        yield from (terms.ends_missing, terms.padding_included, reads.other_neighbours, operations.other_constant)
+        yield from (terms.ends_missing, terms.padding_included, reads.other_neighbours)
         yield from (reads.other_index, reads.misread, tiles.operand_pitch, tiles.earlier_tiles_summed)
         yield from (operations.other_function, operations.reordered, terms.blocks_miscounted, arguments.others)
         yield from (operations.fitted_constant, operations.other_operand, operations.passes_left_out, terms.not_cleared)

@@ -98,7 +98,7 @@ def _with_spans(
         terms = [one.operands[place] for one in site.steps]
         extent = terms[0].shape[axis]
         of = name_of(terms[0]) if step.name == "reference" else operation_of(step)
-        nothing = 0.0 if step.kind != "extreme" else -np.inf if "max" in step.name else np.inf
+        nothing = 0.0 if step.kind not in ("extreme", "pick") else np.inf if "min" in step.name else -np.inf
         for span in {tuple(span(one.shape[axis]) for one in terms): span for span in spans(extent)}.values():
             for factor in factors if not nothing else (0,):
                 kind, how = (Kind.TERM_DOUBLED, "counted twice") if factor else (Kind.TERM_MISSING, "left out")
@@ -117,7 +117,7 @@ def _summed_axes(formula: Formula) -> Iterator[tuple[Site, int, int]]:
     """Each with the place of an operand, and an axis of it. Where that is not known, any may be summed."""
     for site in formula.sites:
         step = site.step
-        if is_reduction(step) or step.kind == "scan":
+        if is_reduction(step) or step.kind in ("scan", "pick"):
             found = [(0, axis) for axis in step.axes]
         elif step.name in ("matmul", "mm", "bmm", "_int_mm"):
             found = [(0, len(step.operands[0].shape) - 1)]
