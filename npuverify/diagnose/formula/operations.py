@@ -199,7 +199,7 @@ def _exchanged(step: Step) -> Step:
 
 
 def _saturating(step: Step) -> Step:
-    exact = {"cast": np.trunc, **NEIGHBOURS[0]}.get(step.name)
+    exact = np.trunc if step.kind == "cast" else NEIGHBOURS[0].get(step.name)
     if exact is None:
         return step
     return each(

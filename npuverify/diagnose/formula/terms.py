@@ -210,7 +210,7 @@ def _one_term_each(axis: int, keeps_last: bool, step: Step) -> Step:
     *others, terms = step.operands
 
     def run(index: np.ndarray, values: np.ndarray) -> np.ndarray:
-        places = list(np.indices(values.shape))
+        places: list[np.ndarray] = list(np.indices(values.shape))
         places[axis] = index if index.shape == values.shape else index[places[axis]]
         targets = np.ravel_multi_index(places, [at.max() + 1 for at in places]).reshape(-1)
         order = np.arange(values.size)[:: -1 if keeps_last else 1]
