@@ -96,7 +96,9 @@ def _passes(steps: Sequence[Step]) -> list[list[Step]]:
             counts: Counter[str] = Counter()
             for step in visit:
                 counts[step.name] += 1
-                form = step.kind, step.axes, *(len(one.shape) for one in (step, *step.operands))
+                # A sum in a loop may start from a plain number.
+                ranks = [len(one.shape) * (step.kind != "elementwise") for one in step.operands]
+                form = step.kind, step.axes, len(step.shape), *ranks
                 groups[(line, step.name, counts[step.name], form) if is_loop else step].append(step)
     return sorted(groups.values(), key=lambda passes: passes[0].number)
 
