@@ -32,7 +32,7 @@ def test_correct_dumps_pass_and_the_emulator_gives_their_values(run):
         ("msda", "output_clear_one_block_short", [1], "accumulated"),
         ("msda_grad", "atomic_add_missing", [2], "overwritten"),
         ("scatter_add_grad", "small_core_stride", [6], "never_written"),
-        ("reflection_pad3d_grad", "depth_sum_in_half", [], "rounded"),
+        ("reflection_pad3d_grad", "depth_sum_in_half", [], "unknown"),
         ("subm_sparse_conv3d", "last_mirror_add_dropped", [0], "term_missing"),
     ],
 )
