@@ -89,7 +89,7 @@ def _by_values(evidence: Evidence) -> Causes:
         altered = search.find([padding_included, other_neighbours])
     elif not (found and found[0].is_complete and not found[0].is_symptom) and not evidence.is_junk:
         altered = search.find()
-    best, *others = _ranked([altered, *found] if altered else found) or [_unexplained(evidence)]
+    best, *others = _ranked([altered, *found] if altered else found) or [_last_resort(evidence)]
     rivals = {
         other.kind: other
         for other in reversed(others)
@@ -123,6 +123,11 @@ def _fitting(detectors: Iterable[Detector], evidence: Evidence) -> Iterator[Caus
             yield cause
             if cause.is_complete and cause.kind is Kind.NEVER_WRITTEN and not cause.is_symptom:
                 return  # no later detector has more to say of a fill
+
+
+def _last_resort(evidence: Evidence) -> Cause:
+    """Old contents cannot be predicted, so they are only suspected where nothing else fits."""
+    return arithmetic.unrelated_added(evidence) or _unexplained(evidence)
 
 
 def _unexplained(evidence: Evidence) -> Cause:

@@ -10,7 +10,9 @@ from npuverify.diagnose.strewn import are_strewn
 MIN_FOR_FACTOR = 3  # distinct values. One factor fits any one, and often two
 MIN_FOR_ADDEND = 8  # elements
 DOUBLING_ERROR = 1e-3  # a factor this close to 2 is taken for 2
-STANDARD_ERRORS = 4  # by which a median may differ from the true constant
+MAX_CORRELATION = 0.35  # of an unrelated addend with the expected value, however few the elements
+STANDARD_ERRORS = 4  # by which that correlation may differ from 0, and a median from the true constant
+MIN_STANDARD_ERRORS = 3  # by which the addend must correlate with the dump
 MAX_DIGITS = 6  # of a constant that somebody typed
 
 
@@ -46,6 +48,25 @@ def constant_added(evidence: Evidence) -> Cause | None:
         return None
     says = f"the expected value plus {_shortest_median(wrong.residual[shown]):.6g}, as if added onto old contents"
     return Cause.of(shown, Kind.ACCUMULATED, says, old_contents=True, is_symptom=True)
+
+
+def unrelated_added(evidence: Evidence) -> Cause | None:
+    """An output that cores add to holds the expected value, with something unrelated on top throughout a range."""
+    wrong = evidence.wrong.finite()
+    if not evidence.is_added_to or len(wrong) < MIN_FOR_ADDEND or not wrong.expected.std():
+        return None
+    background = evidence.background
+    in_range = background[(background.index >= wrong.index[0]) & (background.index <= wrong.index[-1])]
+    if len(in_range) and in_range.wrong.mean() < NEARLY_ALL:
+        return None
+    correlation = np.corrcoef(wrong.residual, wrong.expected)[0, 1]
+    # Terms that are missing are the mirror image: the error is then part of the expected value, and not of the dump.
+    with_dump = np.corrcoef(wrong.residual, wrong.actual)[0, 1]
+    is_in_the_dump = with_dump > max(2 * abs(correlation), MIN_STANDARD_ERRORS / np.sqrt(len(wrong)))
+    if is_in_the_dump and abs(correlation) < min(MAX_CORRELATION, STANDARD_ERRORS / np.sqrt(len(wrong))):
+        says = "the expected value plus something unrelated, as if added onto old contents"
+        return Cause(Kind.ACCUMULATED, says, old_contents=True)
+    return None
 
 
 def _shortest_median(estimates: np.ndarray) -> float:
