@@ -3,12 +3,12 @@ from math import inf
 
 import numpy as np
 import pytest
-from importers.suites import imported, ttk_file
+from importers.suites import imported, ttk_file, write
 from support import need
 
 import npuverify as nv
-from npuverify.cases.importers.literals import parse_literal
 from npuverify.core.errors import InputError
+from npuverify.importers.literals import parse_literal
 
 GOLDEN = """
 import numpy as np
@@ -95,6 +95,40 @@ def test_a_golden_that_casts_to_the_output_dtype_is_still_computed_in_float64(su
     assert nv.compare(golden, np.nextafter(outputs["out"], 2 * outputs["out"])).verdict == "fail"
 
 
+def test_a_golden_that_computes_in_16_bits_passes_itself(suite):
+    golden = nv.generate(suite.cases["half"])
+    x = golden.inputs["x"].load()
+    assert nv.compare(golden, x.cumsum(1)).passed
+    assert not nv.compare(golden, x.cumsum(1) - x).passed
+
+
+def test_a_golden_is_told_the_dtypes_of_the_row(tmp_path):
+    golden = """
+    import numpy as np
+    __golden__ = {"kernel": {"scale": "scale"}}
+    def scale(x, bias, input_dtypes):
+        return np.maximum(x, np.finfo(input_dtypes[0]).eps)
+    """
+    _, outputs = imported(ttk_file(tmp_path / "op", [row("a")], golden), "--run-code").arrays("a")
+    assert outputs["out"].min() == np.finfo(np.float16).eps
+
+
+def test_two_goldens_may_each_have_a_helper_of_one_name(tmp_path):
+    golden = """
+    __golden__ = {"kernel": {"scale": "scale"}}
+    def scale(x, bias):
+        from helper import FACTOR
+        return x * FACTOR
+    """
+    for factor in (2, 4):
+        ttk_file(tmp_path / f"ops/{factor}", [row(f"by_{factor}")], golden)
+        write(tmp_path / f"ops/{factor}/tests/assets/helper.py", f"FACTOR = {factor}")
+    outcome = imported(tmp_path / "ops", "--run-code")
+    for factor in (2, 4):
+        inputs, outputs = outcome.arrays(f"by_{factor}")
+        np.testing.assert_array_equal(outputs["out"], factor * inputs["x"])
+
+
 def test_ranges(suite):
     assert 1.5 < np.abs(suite.arrays("plain")[0]["x"]).max() <= 2
     loose = suite.arrays("loose")[0]["x"]
@@ -129,7 +163,6 @@ def test_the_golden_decides_the_size_of_an_output(suite):
 
 def test_reasons(suite):
     assert suite.skipped.pop("code").endswith("is not a literal")
-    assert "computes in 16 bits" in suite.skipped.pop("half")
     assert suite.skipped == {
         "off": "is_enabled is false",
         "more_ranges": "input_data_ranges has 3 entries for 2 arguments",
@@ -197,6 +230,25 @@ def test_an_aclnn_row_lists_its_output_among_the_tensors(tmp_path):
     inputs, outputs = imported(ttk_file(tmp_path, [columns], golden), "--run-code").arrays("api")
     assert list(inputs) == ["self"]
     np.testing.assert_array_equal(outputs["out"], 3 * inputs["self"].reshape(6))
+
+
+def test_golden_api_comes_before_a_registered_golden_and_that_before_the_api(tmp_path):
+    need("torch")
+    golden = """
+    __golden__ = {"e2e": {"torch.abs": "doubled"}}
+    def doubled(sum):
+        return 2 * sum
+    """
+    columns = {"tensor_view_shapes": "((6,),)", "tensor_dtypes": "float32", "input_data_ranges": "((1, 2),)"}
+    rows = [
+        {"testcase_name": "registered", "api_name": "torch.abs", **columns},
+        {"testcase_name": "column", "api_name": "torch.abs", "golden_api": "torch.neg", **columns},
+        {"testcase_name": "itself", "api_name": "torch.clone", **columns},
+    ]
+    outcome = imported(ttk_file(tmp_path / "op", rows, golden), "--run-code")
+    for name, factor in {"registered": 2, "column": -1, "itself": 1}.items():
+        inputs, outputs = outcome.arrays(name)
+        np.testing.assert_array_equal(outputs["out"], factor * next(iter(inputs.values())))
 
 
 def test_literals():
