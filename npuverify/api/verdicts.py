@@ -49,30 +49,8 @@ def compare(
     third, level: for rule `cann-dual`. `third` is another implementation's results, or the path of its dump.
     saturate: whether the launch clamps an overflow to the largest value, and NaN to 0.
     """
-    if not isinstance(golden, Bundle):
-        raise InputError(f"golden is a {type(golden).__name__}. Accepted: what `generate` or `open_bundle` returns")
-    if not isinstance(repeats, list | tuple):
-        raise InputError(f"repeats is a {type(repeats).__name__}. Accepted: a list, with the results of each launch")
-    is_in_memory = third is not None and not isinstance(third, str | PathLike)
-    third_path = IN_MEMORY if is_in_memory else third and fspath(third)
-    settings = {
-        "rule": rule,
-        "rtol": rtol,
-        "atol": atol,
-        "max_bad": max_bad,
-        "third": third_path,
-        "level": level,
-        "saturate": saturate,
-    }
-    tolerances_of(golden, settings)  # a wrong setting is the first thing to hear of
-    options = JudgeOptions(settings=settings, split=None if split is None else parse_splits(split))
-    check_are_apart([actual, *repeats])
-    dumps = [dump_of(golden, actual, golden.given), *(dump_of(golden, results) for results in repeats)]
-    if is_in_memory:
-        thirds = {name: dumped.data for name, dumped in dump_of(golden, third).outputs.items()}
-    else:
-        thirds = thirds_on_disk(golden, dumps, options)
-    return verdict_of(judge_case(golden, dumps, options, thirds))
+    settings = {"rule": rule, "rtol": rtol, "atol": atol, "max_bad": max_bad, "level": level, "saturate": saturate}
+    return _verdict(golden, actual, repeats, split, third, settings, grades=True)
 
 
 def assert_matches(
@@ -94,19 +72,8 @@ def assert_matches(
     What a pass should be read with goes to `warnings.warn`.
     """
     __tracebackhide__ = True
-    verdict = compare(
-        golden,
-        actual,
-        repeats=repeats,
-        split=split,
-        rule=rule,
-        rtol=rtol,
-        atol=atol,
-        max_bad=max_bad,
-        third=third,
-        level=level,
-        saturate=saturate,
-    )
+    settings = {"rule": rule, "rtol": rtol, "atol": atol, "max_bad": max_bad, "level": level, "saturate": saturate}
+    verdict = _verdict(golden, actual, repeats, split, third, settings, grades=False)
     if not verdict.passed:
         raise AssertionError(case_text(verdict))
     for warning in warnings_of(verdict):
@@ -147,6 +114,34 @@ def diff(
         split=None if split is None else parse_splits(split),
     )
     return verdict_of(judgement)
+
+
+def _verdict(
+    golden: Bundle,
+    actual: Any,
+    repeats: Sequence[Any],
+    split: Any,
+    third: Any,
+    settings: dict[str, Any],
+    *,
+    grades: bool,
+) -> CaseVerdict:
+    if not isinstance(golden, Bundle):
+        raise InputError(f"golden is a {type(golden).__name__}. Accepted: what `generate` or `open_bundle` returns")
+    if not isinstance(repeats, list | tuple):
+        raise InputError(f"repeats is a {type(repeats).__name__}. Accepted: a list, with the results of each launch")
+    is_in_memory = third is not None and not isinstance(third, str | PathLike)
+    third_path = IN_MEMORY if is_in_memory else third and fspath(third)
+    settings = {**settings, "third": third_path}
+    tolerances_of(golden, settings)  # a wrong setting is the first thing to hear of
+    options = JudgeOptions(settings=settings, split=None if split is None else parse_splits(split), grades=grades)
+    check_are_apart([actual, *repeats])
+    dumps = [dump_of(golden, actual, golden.given), *(dump_of(golden, results) for results in repeats)]
+    if is_in_memory:
+        thirds = {name: dumped.data for name, dumped in dump_of(golden, third).outputs.items()}
+    else:
+        thirds = thirds_on_disk(golden, dumps, options)
+    return verdict_of(judge_case(golden, dumps, options, thirds))
 
 
 def _side(name: str, tensor: Any) -> DumpedTensor:

@@ -55,11 +55,11 @@ def compare_tensor(comparison: Comparison, *, with_caveats: bool = True, has_bou
         statistics=found.statistics,
         caveats=tuple(caveats_of(comparison, found, has_bound=has_bound)) if with_caveats else (),
         wrong_by_chunk=found.wrong_by_chunk,
-        grade=None if found.failure else _grade(comparison),
     )
 
 
-def _grade(comparison: Comparison) -> Grade | None:
+def grade_of(comparison: Comparison) -> Grade | None:
+    """For a tensor that passes."""
     target = comparison.target
     if comparison.tolerance.rule != "bound" and not comparison.has_integers:
         return None

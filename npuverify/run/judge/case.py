@@ -57,7 +57,7 @@ def _judge_dump(bundle: Bundle, dump: Dump, options: JudgeOptions, thirds: Third
         dumped = dump.outputs[name]
         comparison = Comparison(actual, stored_as_in(dumped, bundle.outputs[name]), tolerances[name], thirds.get(name))
         check_in_domain(bundle, comparison.target)
-        tensors.append(judge_tensor(comparison, dumped, context))
+        tensors.append(judge_tensor(comparison, dumped, context, grades=options.grades))
         outputs.append((comparison, tensors[-1].result))
     first_tolerance = next(iter(tolerances.values()))
     for name, dumped in workspace.regions.items():

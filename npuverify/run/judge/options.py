@@ -21,6 +21,7 @@ class JudgeOptions(Struct, frozen=True, kw_only=True):
     deterministic: bool = False  # repeats must be bit-identical
     may_run_reference: bool = False  # although it is the user's code, and the bundle came from a file
     explain: bool = True
+    grades: bool = True  # A grade takes a second replay of the reference.
     needs_work: bool = True  # Without it, a case that an idle kernel would pass is judged like any other.
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from npuverify.comparison.elements import Comparison
-from npuverify.comparison.tensor import compare_tensor
+from npuverify.comparison.tensor import compare_tensor, grade_of
 from npuverify.dumps import DumpedTensor
 from npuverify.run.judge.judgement import TensorJudgement, TensorRole
 
@@ -24,6 +24,7 @@ def judge_tensor(
     *,
     role: TensorRole = "output",
     has_bound: bool = True,
+    grades: bool = True,
 ) -> TensorJudgement:
     """With no `make_context` there is no diagnosis."""
     result = compare_tensor(comparison, with_caveats=role == "output", has_bound=has_bound)
@@ -35,9 +36,9 @@ def judge_tensor(
     if shared:
         failure, comparison = shared
         sharing = compare_tensor(comparison, with_caveats=False)
-        result = replace(
-            result, failure=failure, grade=None, mismatches=sharing.mismatches, wrong_by_chunk=sharing.wrong_by_chunk
-        )
+        result = replace(result, failure=failure, mismatches=sharing.mismatches, wrong_by_chunk=sharing.wrong_by_chunk)
+    if grades and result.failure is None and comparison.target.spec.size:
+        result = replace(result, grade=grade_of(comparison))
     findings = None
     if make_context and result.failure and result.mismatches:
         from npuverify.diagnose.analysis import diagnose  # a passing run never pays for this import
