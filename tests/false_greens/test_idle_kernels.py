@@ -213,6 +213,8 @@ def test_repeats_in_one_buffer_are_refused():
         ("flag", "None", 2),
         ("flag: bool", "'false'", 2),
         ("flag=False", "n", 2),
+        ("flag=1.0", "'0'", 2),
+        ("flag=1.0", "inf", 0),
         ("flag", "'no'", 0),
         ("flag: str", "no", 0),
         ("flag", "none", 0),

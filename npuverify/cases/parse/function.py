@@ -259,6 +259,8 @@ def _check_is_meant_as_text(value: Value, parameter: inspect.Parameter | None) -
         return
     if "bool" in types:
         value.reject("true or false, without quotes")
+    if {"int", "float"} & set(types) and re.search(r"^[-+.]?[0-9]", value.data):
+        value.reject("a number, without quotes")
     if value.node and not value.node.style and NOT_QUITE_YAML.fullmatch(value.data):
         value.reject("true, false or null. Put it in quotes if text is meant")
 
