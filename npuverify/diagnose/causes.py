@@ -26,7 +26,12 @@ from npuverify.diagnose.precision import within_precision
 Detector = Callable[[Evidence], Cause | None]
 
 # If one of these fits, the kernel's values are right, and no other detector runs.
-WHOLE_FILE: tuple[Detector, ...] = (whole_file.other_dtype, whole_file.other_layout, ties.other_ties)
+WHOLE_FILE: tuple[Detector, ...] = (
+    whole_file.every_second_wrong,
+    whole_file.other_dtype,
+    whole_file.other_layout,
+    ties.other_ties,
+)
 # These test the wrong values, and run even after one fits. Of two that explain as much, the earlier is the likelier.
 BY_VALUES: tuple[Detector, ...] = (
     stores.faulty_terms,

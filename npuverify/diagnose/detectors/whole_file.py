@@ -15,6 +15,8 @@ from npuverify.tiling.loops import ceil_div
 
 PROBES = 16
 MIN_WRONG = 4  # fewer elements are right under some other reading by chance
+MIN_ALTERNATING = 32  # wrong elements, before their even positions mean anything
+MIN_EVEN = 0.95
 BIG_ENDIAN = "big-endian"
 MAX_AXES = 5  # more have too many orders to try
 CUBE_BLOCK = 16  # elements
@@ -33,6 +35,17 @@ class _Layout:
         stored = np.unravel_index(flat, [self.extents[axis] for axis in self.order])
         logical = [stored[self.order.index(axis)] for axis in range(len(self.order))]
         return np.asarray(np.ravel_multi_index(logical, self.extents))
+
+
+def every_second_wrong(evidence: Evidence) -> Cause | None:
+    """Two float32 files, both read as 16 bits: the low half of each value is noise, and at times a NaN."""
+    wrong = evidence.wrong
+    if evidence.target.bound is not None or evidence.stored_dtype.bits != 16 or len(wrong) < MIN_ALTERNATING:
+        return None
+    low_halves = evidence.background[evidence.background.index % 2 == 0]
+    if np.mean(wrong.index % 2 == 0) > MIN_EVEN and np.isnan(low_halves.expected).any():
+        return Cause(Kind.WRONG_DTYPE, "only every second element is wrong, as when float32 is read as 16 bits")
+    return None
 
 
 def other_dtype(evidence: Evidence) -> Cause | None:
