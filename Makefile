@@ -26,7 +26,7 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-test
 	python -m compileall -q npuverify
-	pytest -q -n auto --maxprocesses 8
+	pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 lint: $(VENV)/.installed-lint
 	ruff check .
