@@ -9,9 +9,9 @@ from npuverify.operators.user_code.modules import is_installed
 MAX_BYTES_READ = 1 << 18
 MAX_LINES = 10
 MAX_LINE_LENGTH = 500
-# After a crash, Python lists its modules and its other threads, and torch lists its frames in C++.
+# After a crash, Python lists its modules, its other threads and its C stack, and torch lists its frames in C++.
 NOISE = re.compile(
-    r"^(?:Extension modules: .*|frame #\d+: .*|  Binary file .*|Thread 0x.*(?:\n  .*)*)$\n?", re.MULTILINE
+    r"^(?:Extension modules: .*|frame #\d+: .*|(?:Thread 0x|Current thread's C stack).*(?:\n  .*)*)$\n?", re.MULTILINE
 )
 FRAME = re.compile(r'  File "(?P<file>.*)", line .*\n(?:    .*\n)*')
 STACK = re.compile(rf"^.*\(most recent call (?P<order>first|last)\):\n(?:{FRAME.pattern})+", re.MULTILINE)
