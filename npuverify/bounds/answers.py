@@ -18,7 +18,7 @@ from npuverify.bounds.variance import real
 from npuverify.core.arrays import widened
 from npuverify.core.dtypes import dtype_of, round_to
 from npuverify.core.errors import InputError
-from npuverify.core.expected import Expected
+from npuverify.core.expected import Expected, joined_alternatives
 from npuverify.core.precision import Precision
 from npuverify.core.target import Answer, PatternLimits
 from npuverify.core.threads import thread_map
@@ -225,11 +225,7 @@ class _Joined:
                 whole.reshape(-1)[stretch] = part.reshape(-1)
 
     def expected(self) -> Expected:
-        expected = Expected(self.parts["value"], self.parts.get("bound"))
-        if not self.rivals:
-            return expected
-        positions, values = zip(*(self.rivals[start] for start in sorted(self.rivals)))
-        return replace(expected, alternatives=(np.concatenate(positions), np.concatenate(values)))
+        return Expected(self.parts["value"], self.parts.get("bound"), joined_alternatives(self.rivals))
 
 
 def _estimated(recording: Recording, dtypes: Mapping[str, str], model: Model, strict: Model) -> dict[str, Answer]:

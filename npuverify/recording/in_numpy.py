@@ -14,16 +14,11 @@ import numpy as np
 
 from npuverify.core.arrays import widened
 from npuverify.core.dtypes import dtype_of, is_float
-from npuverify.recording.steps import Kind, Step
+from npuverify.recording.steps import Kind, Step, by_name
 from npuverify.recording.tape import Tape, Template, active_tape, leaves, mapped
 
-
-def _kinds(**names: str) -> dict[str, Any]:
-    return {name: kind for kind, text in names.items() for name in text.split()}
-
-
 # The kind of step for each function or method of an array. Any other is opaque.
-KINDS: dict[str, Kind] = _kinds(
+KINDS: dict[str, Kind] = by_name(
     move="""
         __getitem__ __setitem__ array asarray ascontiguousarray copy copyto fill flatten ravel reshape resize
         concatenate stack hstack vstack dstack column_stack block append insert delete tile repeat roll pad tril triu
@@ -50,8 +45,10 @@ DATA_ARGUMENTS |= dict.fromkeys(["__setitem__", "at", "insert", "put", "put_alon
 CHANGING_FIRST = {"__setitem__", "at", "copyto", "fill", "fill_diagonal", "put", "put_along_axis", "putmask", "place"}
 COPYING_PADS = ("constant", "edge", "reflect", "symmetric", "wrap")
 # NumPy builds these from ufuncs and methods, which are then recorded one by one.
-BUILT_FROM_OTHERS = _kinds(built="sum mean var std prod cumsum cumprod max min amax amin ptp any all clip diff average")
-MAKING_CONSTANTS = _kinds(
+BUILT_FROM_OTHERS = by_name(
+    built="sum mean var std prod cumsum cumprod max min amax amin ptp any all clip diff average"
+)
+MAKING_CONSTANTS = by_name(
     number="zeros ones full eye identity tri zeros_like ones_like full_like empty empty_like", range="arange linspace"
 )
 CONVERTING = ("array", "asarray", "ascontiguousarray")

@@ -17,16 +17,11 @@ from npuverify.core.arrays import to_numpy, widened
 from npuverify.core.dtypes import dtype_of
 from npuverify.recording.fused import FORMULAS, reduced_axes
 from npuverify.recording.in_numpy import Recorded
-from npuverify.recording.steps import MOVING_KINDS, Kind, Step
+from npuverify.recording.steps import MOVING_KINDS, Kind, Step, by_name
 from npuverify.recording.tape import ARITHMETIC, Tape, Template, leaves, mapped
 
-
-def _kinds(**names: str) -> dict[str, Any]:
-    return {name: kind for kind, text in names.items() for name in text.split()}
-
-
 # The kind of step for each of ATen's operations. Any other is broken down into these, or else it is opaque.
-KINDS: dict[str, Kind] = _kinds(
+KINDS: dict[str, Kind] = by_name(
     elementwise="""
         add sub rsub mul div neg abs pow exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal sigmoid sin cos tan
         asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc erfinv hypot relu clamp clamp_min clamp_max

@@ -75,6 +75,11 @@ class Window(NamedTuple):
         return result
 
 
+def by_name(**names: str) -> dict[str, Any]:
+    """A table with the kind of each operation, from the names that each kind has."""
+    return {name: kind for kind, text in names.items() for name in text.split()}
+
+
 def unchanged(values: np.ndarray) -> np.ndarray:
     return values
 

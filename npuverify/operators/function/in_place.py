@@ -14,10 +14,6 @@ if TYPE_CHECKING:
 Tensors = Mapping[str, np.ndarray]
 
 
-def changed_arguments(before: Tensors, after: Tensors) -> dict[str, np.ndarray]:
-    return {name: values for name, values in after.items() if not have_same_values(before[name], values)}
-
-
 def check_results_agree(results: Tensors, changed: Tensors) -> None:
     """A result with the name of an input stands for that input after the call. There cannot be two of those."""
     for name in results.keys() & changed.keys():

@@ -13,6 +13,7 @@ from npuverify.bundle.write import BundleWriter
 from npuverify.cases.inputs import input_in_pieces, make_input
 from npuverify.cases.model import Case
 from npuverify.core.errors import InputError
+from npuverify.core.expected import joined_alternatives
 from npuverify.core.source import ArraySource, Source
 from npuverify.core.target import Target
 from npuverify.core.threads import thread_map
@@ -103,7 +104,7 @@ class _Outputs:
                 value=parts["value"],
                 bound=parts.get("bound"),
                 defined=parts.get("defined"),
-                alternatives=_joined(output.alternatives),
+                alternatives=joined_alternatives(output.alternatives),
             )
         return targets
 
@@ -134,10 +135,3 @@ def _check_alike(target: Target, output: _Output) -> None:
             f"reference() returned different kinds of Expected for two blocks of {target.name}. Accepted with "
             "independent_axes(): the same rms, any_nonfinite and estimated, and a bound or `defined` in all or in none"
         )
-
-
-def _joined(alternatives: Mapping[int, tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray] | None:
-    if not alternatives:
-        return None
-    positions, values = zip(*(alternatives[start] for start in sorted(alternatives)))
-    return np.concatenate(positions), np.concatenate(values)
