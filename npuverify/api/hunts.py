@@ -54,12 +54,13 @@ def hunt_with(
     example: Example,
     launcher: Launcher,
     *,
-    budget: int = 200,
-    seed: int = 0,
-    device: str | None = None,
-    fixed: Iterable[str] = (),
-    skip: Iterable[str] = (),
+    budget: int,
+    seed: int,
+    device: str | None,
+    fixed: Iterable[str],
+    skip: Iterable[str],
 ) -> Hunt:
+    """The same for any launcher."""
     for name, number, least in (("budget", budget, 1), ("seed", seed, 0)):
         if type(number) is not int or number < least:
             raise InputError(f"{name} is {number!r}. Accepted: a whole number from {least}")

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from math import isqrt
 from typing import NamedTuple
 
 from npuverify.cases.model import Case
 from npuverify.core.errors import InputError
-from npuverify.explore import shapes
+from npuverify.explore.axes import cores_of, key_of, named_numbers
 from npuverify.tiling.facts import Hazard
 from npuverify.tiling.hazards import find_hazards
 from npuverify.tiling.loops import count_tiles, nested
@@ -20,6 +21,8 @@ SEVERAL_TILES = "several tiles per core"
 FULL_LAST_TILE = "full last tile"
 TAIL_OF_ONE = "tail of one"
 UNALIGNED_ROWS = "unaligned rows"
+
+MIN_EXTENT = 3  # a first, a middle and a last
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ class Trial:
     @property
     def periods(self) -> set[int]:
         """The steps by which a number may change and leave the tails as they are."""
-        return {stretch.size * cores for stretch in self.stretches for cores in (1, shapes.cores_of(self.case))}
+        return {stretch.size * cores for stretch in self.stretches for cores in (1, cores_of(self.case))}
 
     @property
     def kernel(self) -> Branch:
@@ -112,7 +115,14 @@ class Trial:
 
     @cached_property
     def undersized_axes(self) -> int:
-        return shapes.undersized_axes(self.case)
+        """It counts numbers that are below their floor, gone, or repeated in a list: a square hides swapped axes."""
+        found = named_numbers(self.case.shape)
+        examples = named_numbers(self.case.operator.example_shape)
+        kept = [name for name in examples if name in found]
+        below_floor = sum(found[name] < floor for name, floor in floors(self.case).items())
+        distinct_in_example = len({(key_of(name), examples[name]) for name in kept})
+        distinct_here = len({(key_of(name), found[name]) for name in kept})
+        return below_floor + (len(examples) - len(kept)) + max(0, distinct_in_example - distinct_here)
 
     @property
     def degeneracy(self) -> int:
@@ -134,9 +144,16 @@ class Trial:
         ]
         return {
             SEVERAL_CORES: busy_cores > 1,
-            IDLE_CORES: busy_cores < shapes.cores_of(self.case),
+            IDLE_CORES: busy_cores < cores_of(self.case),
             SEVERAL_TILES: has_several_tiles,
             FULL_LAST_TILE: 0 in tails,
             TAIL_OF_ONE: 1 in tails,
             UNALIGNED_ROWS: any(nbytes % BLOCK_BYTES for nbytes in row_bytes),
         }
+
+
+def floors(case: Case) -> dict[str, int]:
+    """Below these a case stops exercising the kernel. Only the examples say what an ordinary size is."""
+    examples = named_numbers(case.operator.example_shape)
+    sizes = {name: examples.get(name, MIN_EXTENT) for name in named_numbers(case.shape)}
+    return {name: max(min(size, MIN_EXTENT), isqrt(size)) if size > 0 else size for name, size in sizes.items()}

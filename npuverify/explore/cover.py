@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import permutations, product
 
@@ -10,9 +11,10 @@ from npuverify.cases.model import Case
 from npuverify.cases.starter import example_case
 from npuverify.cases.suite import load_case
 from npuverify.core.errors import InputError
-from npuverify.explore import shapes
-from npuverify.explore.branches import Branch, Trial, in_order
-from npuverify.explore.search import Search
+from npuverify.explore.axes import numbers, with_numbers
+from npuverify.explore.branches import Branch, Trial, floors, in_order
+from npuverify.explore.reducer import Reducer, launch_bytes
+from npuverify.explore.search import Search, lists_of
 from npuverify.run.generate.build import build
 from npuverify.tiling.platforms import DEFAULT_PLATFORM
 
@@ -92,48 +94,33 @@ def _most_useful(pool: Sequence[Trial], left: Degeneracies) -> Trial | None:
 
 def _minimised(trial: Trial, wanted: set[Branch]) -> Chosen:
     """Every step is generated, since a plan can accept what `gen` refuses."""
-    chosen = Chosen(trial=trial, nbytes=shapes.launch_bytes(build(trial.case)))
-    seen: set[str] = set()
-    while smaller := _one_step_smaller(chosen, wanted, seen):
-        chosen = smaller
+    chosen = Chosen(trial=trial, nbytes=launch_bytes(build(trial.case)))
+
+    def allows(case: Case) -> bool:
+        other = Trial(case, case.plan())
+        is_useful = case.tensor_bytes <= chosen.nbytes and wanted.issubset(other.branches)
+        return is_useful and other.degeneracy <= chosen.trial.degeneracy
+
+    def keeps(case: Case) -> bool:
+        nonlocal chosen
+        with suppress(InputError):
+            if (nbytes := launch_bytes(build(case))) < chosen.nbytes:
+                chosen = Chosen(trial=Trial(case, case.plan()), nbytes=nbytes)
+        return chosen.trial.case is case
+
+    reducer = Reducer(trial.case, keeps, allows=allows, floors=floors(trial.case))
+    reducer.reduce()
+    while chosen.nbytes > 2 * reducer.best.tensor_bytes and any(map(reducer.attempt, _trades(reducer.best))):
+        reducer.reduce()
     return chosen
 
 
-def _one_step_smaller(chosen: Chosen, wanted: set[Branch], seen: set[str]) -> Chosen | None:
-    for case in _reductions(chosen):
-        tensor_bytes = shapes.tensor_bytes(case)
-        if shapes.identity(case) in seen or not tensor_bytes or tensor_bytes > chosen.nbytes:
-            continue
-        seen.add(shapes.identity(case))
-        trial = Trial.of(case)
-        if not trial or not wanted.issubset(trial.branches) or not trial.sound:
-            continue
-        if trial.degeneracy > chosen.trial.degeneracy:
-            continue
-        try:
-            nbytes = shapes.launch_bytes(build(case))
-        except InputError:
-            continue
-        if nbytes < chosen.nbytes:
-            return Chosen(trial=trial, nbytes=nbytes)
-    return None
-
-
-def _reductions(chosen: Chosen) -> Iterator[Case]:
-    case = chosen.trial.case
-    numbers = shapes.numbers(case)
-    floors = shapes.floors(case)
-    for group in sorted(shapes.groups(case), key=lambda group: -numbers[group[0]]):
-        floor = max(floors[path] for path in group)
-        number = numbers[group[0]]
-        for value in sorted({floor, floor + 1, *shapes.smaller_values(number, chosen.trial.periods)}):
-            if floor <= value < number:
-                yield shapes.with_group_at(case, group, value)
-    is_mostly_derived = chosen.nbytes > 2 * case.tensor_bytes
-    if is_mostly_derived:  # the size of a derived map may depend on some extents more than on others
-        for whole in shapes.lists(case):
-            for (divisor, factor), (first, second) in product(TRADES, permutations(whole, 2)):
-                yield shapes.changed(case, {first: numbers[first] // divisor, second: numbers[second] * factor})
+def _trades(case: Case) -> Iterator[Case]:
+    """The size of a derived map may depend on some extents more than on others."""
+    sizes = numbers(case)
+    for names in lists_of(case):
+        for (divisor, factor), (first, second) in product(TRADES, permutations(names, 2)):
+            yield with_numbers(case, {first: sizes[first] // divisor, second: sizes[second] * factor})
 
 
 def _named(picked: Sequence[Chosen]) -> Iterator[Chosen]:

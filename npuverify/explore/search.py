@@ -4,10 +4,21 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise, permutations
+from typing import Any
 
 from npuverify.cases.model import Case
-from npuverify.explore import shapes
-from npuverify.explore.branches import FULL_LAST_TILE, IDLE_CORES, TAIL_OF_ONE, Branch, Stretch, Trial
+from npuverify.explore.axes import (
+    cores_of,
+    identity,
+    key_of,
+    numbers,
+    on_cores,
+    stated_axes,
+    tensor_bytes,
+    with_numbers,
+)
+from npuverify.explore.branches import FULL_LAST_TILE, IDLE_CORES, TAIL_OF_ONE, Branch, Stretch, Trial, floors
 from npuverify.operators.record import OperatorRecord
 from npuverify.operators.registry import find_operator
 from npuverify.tiling.platforms import PLATFORMS
@@ -15,6 +26,7 @@ from npuverify.tiling.platforms import PLATFORMS
 FEW_CORES = (4, 2)  # even, for kernels that pair vector cores with a cube
 MAX_BYTES = 32 << 20  # of tensors; a branch that needs more counts as out of reach
 MAX_PLANS = 5000
+GROWTH_FACTORS = (2, 4, 16, 64, 256, 1024, 1 << 12, 1 << 14, 1 << 16)
 
 
 def reachable(op: str, platform: str) -> dict[Branch, Trial]:
@@ -46,7 +58,9 @@ class Search:
         self._queue: deque[tuple[Trial, Branch]] = deque()  # each with the first branch that it is the witness of
         for dtype in operator.dtypes:
             self._explore(replace(example, dtype=dtype))
-        self._try_all(shapes.grown_in_pairs(example))
+        sizes = numbers(example)
+        for first, second in permutations(sizes, 2):  # A threshold on a product may be out of reach for each factor.
+            self._try(with_numbers(example, {first: 4 * sizes[first], second: 16 * sizes[second]}))
         explored = [example.shape]
         while self._queue:
             trial, branch = self._queue.popleft()
@@ -60,9 +74,11 @@ class Search:
         return [trial for trial in self._tried.values() if trial]
 
     def _explore(self, case: Case) -> None:
-        self._try_all([case, *shapes.nearby(case)])
-        for group in (*shapes.groups(case), *shapes.lists(case)):
-            for larger in shapes.scaled(case, group):
+        self._try_all([case, *_nearby(case)])
+        sizes = numbers(case)
+        for names in (*(axis.numbers for axis in stated_axes(case)), *lists_of(case)):
+            for factor in GROWTH_FACTORS:
+                larger = with_numbers(case, {name: sizes[name] * factor for name in names})
                 if not self._try(larger) and not _is_small(larger):
                     break
 
@@ -70,12 +86,12 @@ class Search:
         case = trial.case
         all_cores = PLATFORMS[case.platform].cores
         self._try_all(replace(case, dtype=dtype) for dtype in case.operator.dtypes)
-        self._try_all(shapes.on_cores(case, cores) for cores in (*FEW_CORES, all_cores))
+        self._try_all(on_cores(case, cores) for cores in (*FEW_CORES, all_cores))
         if self._lacks(trial, IDLE_CORES):
-            on_all_cores = shapes.on_cores(case, all_cores)
-            self._try(shapes.changed(on_all_cores, shapes.floors(case)))
-            for path, floor in shapes.floors(case).items():
-                self._try_all(shapes.changed(on_all_cores, {path: number}) for number in (floor, 1))
+            on_all_cores = on_cores(case, all_cores)
+            self._try(with_numbers(on_all_cores, floors(case)))
+            for name, floor in floors(case).items():
+                self._try_all(with_numbers(on_all_cores, {name: number}) for number in (floor, 1))
         if self._lacks(trial, TAIL_OF_ONE) or self._lacks(trial, FULL_LAST_TILE):
             self._try_all(self._aimed_at_tails(trial))
 
@@ -84,15 +100,15 @@ class Search:
         if not trial.stretches:
             return
         case = trial.case
-        nudge = shapes.cores_of(case)
-        for group in shapes.groups(case):
-            number = shapes.numbers(case)[group[0]]
-            nudged = self._try(shapes.with_group_at(case, group, number + nudge))
+        nudge = cores_of(case)
+        for axis in stated_axes(case):
+            number = axis.size_in(case)
+            nudged = self._try(axis.resized(case, number + nudge))
             for stretch, longer in dict.fromkeys(zip(trial.stretches, nudged.stretches if nudged else ())):
                 if longer.length > stretch.length and longer.size == stretch.size:
                     for length in _lengths_at_boundaries(stretch):
                         step = (length - stretch.length) * nudge // (longer.length - stretch.length)
-                        yield shapes.with_group_at(case, group, number + step)
+                        yield axis.resized(case, number + step)
 
     def _lacks(self, trial: Trial, boundary: str) -> bool:
         known = self.witnesses.get(trial.boundary(boundary))
@@ -103,7 +119,7 @@ class Search:
             self._try(case)
 
     def _try(self, case: Case) -> Trial | None:
-        key = shapes.identity(case)
+        key = identity(case)
         if key in self._tried or len(self._tried) >= MAX_PLANS:
             return self._tried.get(key)
         trial = Trial.of(case) if _is_small(case) else None
@@ -122,8 +138,39 @@ class Search:
         return trial.undersized_axes < known.degeneracy and trial.degeneracy < known.degeneracy and trial.sound
 
 
+def lists_of(case: Case) -> list[tuple[str, ...]]:
+    """The numbers of each key that has several."""
+    by_key = [tuple(name for name in numbers(case) if key_of(name) == key) for key in case.shape]
+    return [names for names in by_key if len(names) > 1]
+
+
+def _nearby(case: Case) -> Iterator[Case]:
+    """The cases in which one flag, list or axis is changed, without growing by much."""
+    for name, value in case.shape.items():
+        yield from (replace(case, shape={**case.shape, name: other}) for other in _other_forms(value, case))
+    for axis in stated_axes(case):
+        size = axis.size_in(case)
+        yield from (axis.resized(case, other) for other in (floors(case)[axis.numbers[0]], size // 2, size + 1, 1, 0))
+    for whole in lists_of(case):
+        for names in (*pairwise(whole), whole):
+            yield from (with_numbers(case, dict.fromkeys(names, size)) for size in (1, 0))
+
+
+def _other_forms(value: Any, case: Case) -> Iterator[Any]:
+    """A flag turned over, or a list with one entry more or less."""
+    if isinstance(value, bool):
+        yield not value
+    elif isinstance(value, list):
+        for other in case.shape.values():
+            if isinstance(other, list) and len(other) > len(value):
+                yield [*value, other[len(value)]]
+        if value:
+            yield [*value, value[-1]]
+        yield value[:-1]
+
+
 def _is_small(case: Case) -> bool:
-    nbytes = shapes.tensor_bytes(case)
+    nbytes = tensor_bytes(case)
     return nbytes is not None and 0 < nbytes < MAX_BYTES
 
 

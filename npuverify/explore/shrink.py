@@ -1,7 +1,8 @@
 """Reducing a failing case to a small one that fails the same way, in few launches."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal, NamedTuple
@@ -11,8 +12,7 @@ from npuverify.cases.model import Case
 from npuverify.cases.names import MAX_NAME_BYTES
 from npuverify.cases.stamped import check_stamp
 from npuverify.core.errors import InputError
-from npuverify.explore import shapes
-from npuverify.explore.branches import Trial
+from npuverify.explore.reducer import Reducer, launch_bytes
 from npuverify.run.case import RunOptions, run_case
 from npuverify.run.generate.build import build
 from npuverify.run.judge.options import JudgeOptions
@@ -21,8 +21,6 @@ from npuverify.run.result import CaseRun
 
 Ending = Literal["minimal", "budget", "interrupted"]
 
-CAPS = (4, 16, 64, 512, 4096, 1 << 16)  # for the first jumps, which cut every number at once
-CORES = (1, 2, 4, 8, 16)
 SUFFIX = "_shrunk"
 SHIFTS = {"displaced", "wrong_input"}  # a shifted result is often the result of a shifted input too
 
@@ -44,7 +42,7 @@ class Attempt:
     nbytes: int
     run: CaseRun
     failure: Failure | None
-    fails_the_same_way: bool
+    fails_the_same_way: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,25 +90,33 @@ def shrink(
         raise InputError(f"case {case.name}: its third dump holds for one shape only. Accepted: any other rule")
     with TemporaryDirectory(prefix="npuverify-shrink-") as folder:
         options = RunOptions(work=Path(folder), dense_maps=dense_maps, judge=judging)
-        start = shapes.with_named_axes(replace(case, known_failure=None))
-        reducer = Reducer(start, launcher, options, budget=budget, on_attempt=on_attempt)
-        original_bytes = reducer.nbytes
+        attempts = Attempts(launcher, options, budget=budget, on_attempt=on_attempt)
+        first = attempts.begin(replace(case, known_failure=None))
+        reducer = Reducer(first.case, attempts.fails_the_same_way, allows=partial(_fits_its_files, original=case))
         ending: Ending = "minimal"
         try:
+            for name in inputs_from_files(case):
+                others = {other: fill for other, fill in reducer.best.inputs.items() if other != name}
+                reducer.attempt(replace(reducer.best, inputs=others))
             reducer.reduce()
         except OutOfLaunches:
             ending = "budget"
         except KeyboardInterrupt:
             ending = "interrupted"
+    assert first.failure is not None
     return Shrunk(
         original=case,
-        case=_with_settings(replace(reducer.best, name=shrunk_name(case)), judging),
-        failure=reducer.failure,
-        launches=reducer.launches,
-        original_bytes=original_bytes,
-        nbytes=reducer.nbytes,
+        case=_with_settings(replace(attempts.best.case, name=shrunk_name(case)), judging),
+        failure=first.failure,
+        launches=attempts.count,
+        original_bytes=first.nbytes,
+        nbytes=attempts.best.nbytes,
         ending=ending,
     )
+
+
+def _fits_its_files(case: Case, original: Case) -> bool:
+    return all(case.input_specs.get(name) == original.input_specs[name] for name in inputs_from_files(case))
 
 
 def _with_settings(case: Case, judging: JudgeOptions) -> Case:
@@ -125,127 +131,45 @@ class OutOfLaunches(Exception):
     pass
 
 
-class Reducer:
-    """`best` is always a case that was launched, and failed as the first did."""
+@dataclass
+class Attempts:
+    launcher: Launcher
+    options: RunOptions
+    budget: int
+    on_attempt: Callable[[Attempt], None]
+    count: int = 0
 
-    def __init__(
-        self, case: Case, launcher: Launcher, options: RunOptions, *, budget: int, on_attempt: Callable[[Attempt], None]
-    ) -> None:
-        self._launcher = launcher
-        self._options = options
-        self._budget = budget
-        self._on_attempt = on_attempt
-        self._tried = {shapes.identity(case)}
-        self._hazards = _errors(Trial(case, case.plan())) if case.follows_tiler else set()
-        bundle = build(case)
-        self.best = case
-        self.nbytes = shapes.launch_bytes(bundle)
-        self.launches = 0
-        run = self._launch(bundle)
-        failure = _failure_of(run)
-        if failure is None and run.error:
-            raise InputError(run.error.message)
-        if failure is None:
+    def begin(self, case: Case) -> Attempt:
+        """Launch the case as it was given. Raises InputError unless it fails."""
+        self.best = self._launched(build(case))
+        self.failure = self.best.failure
+        if self.failure is None and self.best.run.error:
+            raise InputError(self.best.run.error.message)
+        if self.failure is None:
             raise InputError(f"case {case.name} passes, so there is nothing to shrink. Accepted: a case that fails")
-        self.failure = failure
-        self._report_launch(bundle, run)
+        self.on_attempt(self.best)
+        return self.best
 
-    def reduce(self) -> None:
-        for name in inputs_from_files(self.best):
-            others = {other: fill for other, fill in self.best.inputs.items() if other != name}
-            self._attempt(replace(self.best, inputs=others))
-        for cap in CAPS:
-            if self._jump(cap):
-                break
-        before = None
-        while before is not self.best:
-            before = self.best
-            self._reduce_cores()
-            self._reduce_numbers()
-            self._reduce_lists()
-
-    def _jump(self, cap: int) -> bool:
-        """Every large number at once, each keeping its remainder; on two cores, or else on as many as before."""
-        large = {path: cap + number % cap for path, number in shapes.numbers(self.best).items() if number >= 2 * cap}
-        if not large:
-            return False
-        case = shapes.changed(self.best, large)
-        if case.follows_tiler and shapes.cores_of(case) > 2 and self._attempt(shapes.on_cores(case, 2)):
-            return True
-        return self._attempt(case)
-
-    def _reduce_cores(self) -> None:
-        if self.best.follows_tiler:
-            self._bisect([shapes.on_cores(self.best, cores) for cores in CORES if cores < shapes.cores_of(self.best)])
-
-    def _reduce_numbers(self) -> None:
-        at_the_start = shapes.numbers(self.best)
-        for group in sorted(shapes.groups(self.best), key=lambda group: -at_the_start[group[0]]):
-            periods = Trial(self.best, self.best.plan()).periods if self.best.follows_tiler else ()
-            number = min(shapes.numbers(self.best)[path] for path in group)
-            values = shapes.smaller_values(number, periods)
-            self._bisect([shapes.with_group_at(self.best, group, value) for value in values])
-
-    def _reduce_lists(self) -> None:
-        for name in self.best.shape:
-            value = self.best.shape[name]
-            if isinstance(value, list):
-                shorter = [{**self.best.shape, name: value[:length]} for length in range(1, len(value))]
-                self._bisect([replace(self.best, shape=shape) for shape in shorter])
-
-    def _bisect(self, ascending: Sequence[Case]) -> None:
-        """The smallest comes first: it is the cheapest to launch, and most numbers have no part in a failure."""
-        cases = [case for case in ascending if self._is_allowed(case)]
-        position = 0
-        while cases:
-            cases = cases[:position] if self._attempt(cases[position]) else cases[position + 1 :]
-            position = (len(cases) - 1) // 2
-
-    def _is_allowed(self, case: Case) -> bool:
-        if shapes.tensor_bytes(case) is None:
-            return False
-        if any(case.input_specs.get(name) != self.best.input_specs[name] for name in inputs_from_files(case)):
-            return False
-        if not case.follows_tiler:
-            return True
-        trial = Trial.of(case)
-        return trial is not None and _errors(trial) <= self._hazards
-
-    def _attempt(self, case: Case) -> bool:
-        if shapes.identity(case) in self._tried or not self._is_allowed(case):
-            return False
-        self._tried.add(shapes.identity(case))
+    def fails_the_same_way(self, case: Case) -> bool:
         try:
             bundle = build(case)
         except InputError:
             return False
-        if shapes.launch_bytes(bundle) > self.nbytes:
+        if launch_bytes(bundle) > self.best.nbytes:
             return False
-        run = self._launch(bundle)
-        fails_the_same_way = self.failure.is_like(_failure_of(run))
-        if fails_the_same_way:
-            self.best = case
-            self.nbytes = shapes.launch_bytes(bundle)
-        self._report_launch(bundle, run)
-        return fails_the_same_way
+        attempt = self._launched(bundle)
+        if attempt.failure and attempt.failure.is_like(self.failure):
+            self.best = attempt = replace(attempt, fails_the_same_way=True)
+        self.on_attempt(attempt)
+        return attempt.fails_the_same_way
 
-    def _launch(self, bundle: Bundle) -> CaseRun:
-        if self.launches >= self._budget:
+    def _launched(self, bundle: Bundle) -> Attempt:
+        if self.count >= self.budget:
             raise OutOfLaunches
-        self.launches += 1
-        return run_case(bundle.case, self._launcher, self._options, built=bundle)
-
-    def _report_launch(self, bundle: Bundle, run: CaseRun) -> None:
-        failure = _failure_of(run)
-        attempt = Attempt(
-            number=self.launches,
-            case=bundle.case,
-            nbytes=shapes.launch_bytes(bundle),
-            run=run,
-            failure=failure,
-            fails_the_same_way=self.failure.is_like(failure),
-        )
-        self._on_attempt(attempt)
+        self.count += 1
+        run = run_case(bundle.case, self.launcher, self.options, built=bundle)
+        nbytes = launch_bytes(bundle)
+        return Attempt(number=self.count, case=bundle.case, nbytes=nbytes, run=run, failure=_failure_of(run))
 
 
 def _failure_of(run: CaseRun) -> Failure | None:
@@ -260,7 +184,3 @@ def _failure_of(run: CaseRun) -> Failure | None:
         return Failure("mismatch", "tiling")
     first = failed[0]
     return Failure(first.findings.kind.value if first.findings else "mismatch", first.label)
-
-
-def _errors(trial: Trial) -> set[tuple[str, str]]:
-    return {(hazard.id, hazard.where) for hazard in trial.hazards if hazard.is_error}

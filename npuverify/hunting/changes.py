@@ -12,9 +12,9 @@ import numpy as np
 
 from npuverify.cases.model import Case
 from npuverify.cases.staging import View, can_be_a_view, strides_in_order
+from npuverify.explore.axes import Axis, forms_of, with_forms
 from npuverify.explore.search import reachable
-from npuverify.hunting.axes import Axis, forms_of, with_forms
-from npuverify.hunting.example import Change, Example, FunctionExample
+from npuverify.hunting.example import Change, Example, FunctionExample, resized
 from npuverify.hunting.probe import are_same
 from npuverify.operators.function.calling import signature_of
 from npuverify.operators.function.libraries import innermost
@@ -37,7 +37,7 @@ GUARDS = Change(
 
 def changes_for(example: Example) -> list[Change]:
     """Each axis and input gets its first change before any gets its second."""
-    lists: list[Sequence[Change]] = [_sizes(example, axis) for axis in example.axes.values()]
+    lists: list[Sequence[Change]] = [_sizes(example, axis) for axis in example.axes]
     lists += [list(_views(example, name)) for name in example.inputs if name not in example.fixed]
     lists.append(list(_dtypes(example)))
     if isinstance(example, FunctionExample):
@@ -48,27 +48,24 @@ def changes_for(example: Example) -> list[Change]:
     return [change for change in dict.fromkeys(chain(*zip_longest(*lists))) if change]
 
 
-def resized(axis: Axis, size: int) -> Change:
-    trigger = "arguments" if axis.is_attribute else "shape"
-    return Change(trigger=trigger, target=axis.name, text=f"{axis.name} is {size}", size=size)
-
-
 def _sizes(example: Example, axis: Axis) -> list[Change]:
+    """Long sizes ascend, so that a slow kernel shows itself before the longest."""
+    own = axis.size_in(example.case)
     if axis.is_attribute:
-        sizes = [axis.size + 1, 1, 2 * axis.size, axis.size - 1]
+        sizes = [own + 1, 1, 2 * own, own - 1]
     elif axis.is_joint:
         sizes = [37, 1, 256]
     else:
         device = Device.of(example.case.platform, example.case.tiling)
         block = BLOCK_BYTES // 2  # in elements of 16 bits
         buffer = device.ub_bytes // 4  # in float32
-        sizes = [2 * block + 5, 1, 5, device.cores + 1, 2 * block + block // 2, axis.size + 1, 2, 129, 1025]
-        sizes += [block + 1, 4 * device.cores + 2, 2048, 8192 + 3 * block + 1, 256, 3 * block, buffer + 3]
-        sizes += [axis.size - 1, 3, 5 * 4096, 255, 2**16 + 7 * block + 5, block]
+        sizes = [2 * block + 5, 1, 5, device.cores + 1, 2 * block + block // 2, own + 1, 2, 129, 1025]
+        sizes += [block + 1, 4 * device.cores + 2, 2048, 8192 + 3 * block + 1, 256, 3 * block, 5 * 4096]
+        sizes += [own - 1, 3, buffer + 3, 255, 2**16 + 7 * block + 5, block]
         for split in example.case.split or ():
             cores, tile = (one if isinstance(one, int) else 1 for one in (split.cores, split.tile or split.inner))
             sizes[3:3] = [cores * tile + 1, cores - 1, 2 * cores * tile, tile + 1]
-    return [resized(axis, size) for size in map(axis.nearest, sizes) if size != axis.size]
+    return [resized(axis, size) for size in map(axis.nearest, sizes) if size not in (0, own)]
 
 
 def _sliced(shape: tuple[int, ...]) -> View:
@@ -123,7 +120,7 @@ def _dtypes(example: Example) -> Iterator[Change]:
         present = {spec.dtype for spec in case.input_specs.values()}
         narrowest = next((dtype for dtype in FLOATS if dtype in present), None)
         pairs = [(narrowest, dtype) for dtype in FLOATS] if narrowest else []
-        steering = {case.input_specs[name].dtype for name in (*example.bounded, *example.learnt.partitions)}
+        steering = {case.input_specs[name].dtype for name in (*example.bounded, *example.ties.partitions)}
         pairs += [pair for pair in INDICES.items() if pair[0] in steering]
     for old, new in pairs:
         if old != new and old not in held:
@@ -142,7 +139,7 @@ def _retyped(old: str, new: str, case: Case) -> Case:
 def _values(example: FunctionExample, name: str) -> Iterator[Change]:
     probe = example.probe
     ways = {}
-    if name in example.learnt.partitions:
+    if name in example.ties.partitions:
         ways = {"empty groups": "has empty groups", "one group": "puts all rows in one group"}
     elif found := example.bounded.get(name):
         ways = {str(sentinel): f"holds {sentinel}" for sentinel in found.sentinels}
@@ -238,8 +235,7 @@ def _branches(example: Example) -> Iterator[Change]:
     seen = []
     for branch, trial in reachable(case.op, case.platform).items():
         shape = trial.case.shape
-        is_held = any(shape[name] != case.shape[name] for name in example.fixed & case.shape.keys())
-        if not branch.is_boundary and shape not in seen and not is_held:
+        if not branch.is_boundary and shape not in seen:
             seen.append(shape)
             text = f"the shape is {dict(shape)}"
             yield Change(trigger="shape", target="the shape", text=text, edit=partial(replace, shape=shape))

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import inf
 
-from npuverify.hunting.axes import Axis
+from npuverify.explore.axes import Axis
 
 MODULI = (2, 4, 8, 16, 32, 64, 128, 256)
-MAX_BISECTIONS = 18
 MAX_LISTED = 4
 
 
@@ -17,7 +16,7 @@ class Condition:
     modulus: int | None = None  # Only sizes that are no multiple of it fail.
     least: int = 1
     most: float = inf
-    sizes: tuple[int, ...] = ()  # if no rule fits: those that were seen to fail
+    sizes: tuple[int, ...] = ()  # If no rule fits, these are the sizes that were seen to fail.
 
     def holds(self, size: int) -> bool:
         if self.sizes:
@@ -48,19 +47,25 @@ def condition_of(axis: Axis, failing: int, passing: int, fails: Callable[[int], 
         return sorted(size for size in seen if seen[size] is verdict)
 
     def edge(inside: int, outside: int, modulus: int | None = None) -> int:
-        """The last size that fails, on the way from one to the other. Multiples of `modulus` are passed over."""
-        for _ in range(MAX_BISECTIONS):
-            middle = axis.nearest((inside + outside) // 2)
-            middle += axis.step if modulus and middle % modulus == 0 else 0
-            if middle in (inside, outside) or look(middle) is None:
-                break
-            inside, outside = (middle, outside) if look(middle) else (inside, middle)
-        return inside
+        """The last size that fails, on the way from one to the other. Multiples of `modulus` are passed over.
 
-    if axis.is_attribute:
-        return Condition(axis=axis.name, sizes=(failing,))
-    for size in (passing + 1, 3, *(modulus * (failing // modulus | 1) for modulus in MODULI)):
-        look(size)
+        The first look is one step from `inside`, since that is often just past a power of two.
+        """
+        middle = inside + (axis.step if outside > inside else -axis.step)
+        while True:
+            middle -= axis.step if modulus and middle % modulus == 0 else 0
+            if not min(inside, outside) < middle < max(inside, outside) or look(middle) is None:
+                return inside
+            inside, outside = (middle, outside) if look(middle) else (inside, middle)
+            middle = axis.nearest((inside + outside) // 2)
+
+    # Short axes are cheap, so the search climbs from the size that passes.
+    climb = [passing + 1, *(2**bits + 1 for bits in range(passing.bit_length(), (failing - 1).bit_length()))]
+    failing = min(failing, next((axis.nearest(size) for size in climb if look(size)), failing))
+    look(3)
+    for modulus in reversed(MODULI):  # Once an odd multiple of it fails, those of smaller ones say nothing more.
+        if look(modulus * (failing // modulus | 1)):
+            break
     bad, good = with_verdict(True), with_verdict(False)
     if bad[0] > good[-1]:
         return Condition(axis=axis.name, least=edge(bad[0], good[-1]))
@@ -72,4 +77,4 @@ def condition_of(axis: Axis, failing: int, passing: int, fails: Callable[[int], 
             if all(map(rule.holds, bad)) and not any(map(rule.holds, good)):
                 below = max((size for size in good if size < least and size % modulus), default=None)
                 return rule if below is None else replace(rule, least=edge(least, below, modulus))
-    return Condition(axis=axis.name, sizes=tuple(bad))
+    return Condition(axis=axis.name, least=bad[0], sizes=tuple(bad))

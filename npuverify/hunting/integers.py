@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from itertools import combinations
 from math import prod
 from typing import Literal
 
@@ -11,6 +10,7 @@ import numpy as np
 from npuverify.cases.model import Case
 from npuverify.core.dtypes import dtype_of
 from npuverify.core.errors import InputError
+from npuverify.explore.axes import Numbers
 from npuverify.hunting.probe import Inputs, Probe, Results, are_same
 
 Random = np.random.Generator
@@ -74,7 +74,7 @@ class Bounded:
     """Indices, which lie below a limit, or lengths, which may reach it."""
 
     limit: int
-    axes: Mapping[str, int]  # those to which the limit is in proportion, with their sizes in the example
+    factors: Numbers  # The limit is in proportion to these numbers, which have the example's values here.
     is_length: bool
     is_checked: bool  # whether the reference itself refuses a value that is too large
     distinct: Literal["all", "rows", "none"]  # as they are in the example
@@ -83,8 +83,8 @@ class Bounded:
     is_sorted: bool
     sentinels: tuple[int, ...]  # values that the reference tests for, such as -1 for padding
 
-    def limit_at(self, sizes: Mapping[str, int]) -> int:
-        return self.limit * prod(sizes.get(name, size) for name, size in self.axes.items()) // prod(self.axes.values())
+    def limit_at(self, numbers: Numbers) -> int:
+        return self.limit * prod(numbers[name] for name in self.factors) // prod(self.factors.values())
 
     def drawn(self, example: np.ndarray, shape: tuple[int, ...], limit: int, way: str, random: Random) -> np.ndarray:
         if self.is_length:
@@ -115,16 +115,16 @@ class Bounded:
 
 
 def bounded_in(
-    probe: Probe, name: str, numbers: Iterable[int], doubled: Mapping[str, tuple[int, Callable[[], Arguments]]]
+    probe: Probe, name: str, numbers: Numbers, doubled: Mapping[str, Callable[[], Arguments]]
 ) -> Bounded | None:
-    """None for plain data. `doubled` has each axis's size, and makes the arguments in which it is twice as long."""
+    """It is None for plain data. `doubled` makes the arguments with one axis doubled, by that axis's first number."""
     values = probe.inputs[name]
     example = (probe.inputs, probe.case)
     is_index = probe.is_index(name)
     largest = int(values.max())
-    numbers = set(numbers)
-    products = {one * other for one, other in combinations([*numbers, *numbers], 2)}
-    candidates = numbers | {one for one in products if one <= MAX_HEADROOM * (largest + 1)}
+    sizes = set(numbers.values())
+    products = {one * other for one in sizes for other in sizes}
+    candidates = sizes | {one for one in products if one <= MAX_HEADROOM * (largest + 1)}
 
     def counts(value: int, arguments: Arguments = example) -> bool:
         return has_effect(probe, name, value, arguments, is_index=is_index)
@@ -143,7 +143,7 @@ def bounded_in(
     sentinels |= {-1 for test, number in tests if (test, number) in (("ge", 0), ("lt", 0), ("gt", -1), ("le", -1))}
     return Bounded(
         limit=limit,
-        axes={axis: size for axis, (size, make) in doubled.items() if counts(limit + 1 + (limit > 2), make())},
+        factors={one: numbers[one] for one, make in doubled.items() if counts(limit + 1 + (limit > 2), make())},
         is_length=is_length,
         is_checked=at_limit is None,
         distinct=distinct,

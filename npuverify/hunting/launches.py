@@ -1,6 +1,7 @@
 """Launching one variation, and deciding what its outcome says about the kernel."""
 
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import count
@@ -51,6 +52,7 @@ class Outcome:
     run: CaseRun | None = None
     bundle: Bundle | None = None
     results: Results | None = None
+    seconds: float = 0  # The launch took so long.
 
     @property
     def mishap(self) -> str | None:
@@ -76,7 +78,7 @@ class Launches:
         self.launcher = launcher
         self.work = work
         self.count = 0
-        self.cost_limit = max(LEAST_COST_LIMIT, MAX_COST_FACTOR * example.cost({}))
+        self.cost_limit = max(LEAST_COST_LIMIT, MAX_COST_FACTOR * example.cost(example.case))
         self._numbers = count()
 
     @property
@@ -92,22 +94,22 @@ class Launches:
     def attempt(self, variation: Variation, *, is_poisoned: bool = True) -> Outcome:
         """It fails only if the variation is fair and the failure is no accident of rounding."""
         outcome = self._attempt(variation, is_poisoned)
-        if outcome.status == "fail" and variation != Variation() and _is_marginal(outcome):
+        if outcome.status == "fail" and variation != self.example.itself and _is_marginal(outcome):
             again = self._attempt(replace(variation, draw=variation.draw + 1), is_poisoned)
             return outcome if again.status == "fail" else Outcome(status="invalid")
         return outcome
 
-    def explained(self, outcome: Outcome) -> CaseRun:
+    def explained(self, outcome: Outcome) -> Outcome:
         """The same failure with its diagnosis, which follows the case's `split` where that fits."""
         assert outcome.run is not None and outcome.bundle is not None
         if outcome.results is None or outcome.run.error:
-            return outcome.run
-        return _judged(outcome.bundle, outcome.results, JudgeOptions())
+            return outcome
+        return replace(outcome, run=_judged(outcome.bundle, outcome.results, JudgeOptions()))
 
     def _attempt(self, variation: Variation, is_poisoned: bool) -> Outcome:
-        if self.example.cost(variation.sizes) > self.cost_limit:
+        if self.example.cost(variation.case) > self.cost_limit:
             return Outcome(status="costly")
-        is_example = variation == Variation()
+        is_example = variation == self.example.itself
         try:
             case, inputs = self.example.call(variation)
             bundle, recording = self._golden(case, inputs, is_example=is_example)
@@ -116,7 +118,9 @@ class Launches:
                 raise
             return Outcome(status="invalid")
         self.count += 1
+        started = time.monotonic()
         outcome = self._launch(bundle, is_poisoned)
+        outcome = replace(outcome, seconds=time.monotonic() - started)
         if outcome.mishap == "crash" and isinstance(self.launcher, InProcessLauncher) and not outcome.results:
             raise DeviceLost(variation, outcome)
         if outcome.status != "fail" or is_example:

@@ -1,6 +1,6 @@
 """Questions to a reference: what it does with other arguments, and what its recording shows."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -63,6 +63,15 @@ class Probe:
             and values.any()
             and self._ask(own_results, self.inputs, None, self.recording.ran_as, hidden=name) is not None
         ]
+
+    def are_connected(self, names: Collection[str]) -> bool:
+        """Whether a chain of shared results links all of these inputs. One that no result uses does not count."""
+        parts: list[set[str]] = []
+        for result in self.graph.outputs:
+            inputs = {step.name for step in Graph([result]).steps if step.kind == "input"}
+            linked = [part for part in parts if part & inputs]
+            parts = [*(part for part in parts if part not in linked), inputs.union(*linked)]
+        return sum(not part.isdisjoint(names) for part in parts) < 2
 
     def is_index(self, name: str, *, is_direct: bool = False) -> bool:
         return any(True for _ in self._indexed_by(name, COPYING_KINDS if is_direct else None))

@@ -65,10 +65,8 @@ class Hunt:
 def hunt_of(search: Search) -> Hunt:
     case = search.example.case
     stem = case.name.encode()[: MAX_NAME_BYTES - ROOM_FOR_A_SUFFIX].decode(errors="ignore")
-    findings = [
-        _finding(failure, search, f"{stem}_{number}_{failure.trigger}")
-        for number, failure in enumerate(search.failures, start=1)
-    ]
+    failures = [failure for failure in search.failures if failure.twin is None]
+    findings = [_finding(one, search, f"{stem}_{number}_{one.trigger}") for number, one in enumerate(failures, start=1)]
     return Hunt(
         name=case.name,
         operator=case.operator.name,
@@ -83,10 +81,12 @@ def hunt_of(search: Search) -> Hunt:
 
 
 def _finding(failure: Failure, search: Search, name: str) -> Finding:
-    verdict = run_verdict(search.launches.explained(failure.outcome))
-    case = case_of(failure, search.launches, name)
+    assert failure.outcome.run is not None
+    verdict = run_verdict(failure.outcome.run)
+    case = case_of(failure, search.example, name)
+    others = [one.summary for one in search.failures if one.twin is failure and one.summary != failure.summary]
     tensors = ", ".join(f"{name} {spec}" for name, spec in case.input_specs.items())
-    notes = (f"The case has {tensors}.", *(f"It also {other}." for other in failure.others), *verdict.notes)
+    notes = (f"The case has {tensors}.", *(f"It also {other}." for other in dict.fromkeys(others)), *verdict.notes)
     summary = (f"{failure.trigger}: {failure.summary}", *verdict.summary)
     verdict = replace(verdict, name=name, verdict="fail", summary=summary, notes=notes)
     return Finding(trigger=failure.trigger, summary=failure.summary, verdict=verdict, case=case)
@@ -97,7 +97,9 @@ def _tally_lines(search: Search) -> list[str]:
     judged = ", ".join(f"{one} {'skipped' if one in search.skip else tally.by_trigger[one]}" for one in TRIGGERS)
     lines = [f"Launches: {tally.launches:,}. Those that were judged varied: {judged}."]
     if search.example.axes:
-        lines.append(f"Axes that can vary: {', '.join(search.example.axes)}.")
+        lines.append(f"Axes that can vary: {', '.join(axis.name for axis in search.example.axes)}.")
+    for axis, size in tally.too_slow.items():
+        lines.append(f"The kernel is slow when {axis.name} is {size}, so that axis was not made longer.")
     if tally.refusals:
         reasons = [f"{reason} ({count})" for reason, count in tally.refusals.most_common()]
         lines.append(f"The kernel refused {tally.refusals.total():,} of the launches: {_listed(reasons)}.")
