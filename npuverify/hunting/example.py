@@ -43,6 +43,10 @@ class Change:
     size: int = 0
 
     @property
+    def is_of_size(self) -> bool:
+        return self.axis is not None or self.trigger == "shape"
+
+    @property
     def is_long(self) -> bool:
         return self.size > LONG
 
@@ -66,14 +70,22 @@ class Variation:
     draw: int = 0  # With 0, a tensor that has the example's shape has its data too.
 
     @cached_property
+    def sized(self) -> Case:
+        """The base with only the changes of size. It still has every input, so each axis can be measured in it."""
+        return _edited(self.base, [change for change in self.changes if change.is_of_size])
+
+    @cached_property
     def case(self) -> Case:
-        case = self.base
-        for change in self.changes:
-            case = change.edit(case) if change.edit else case
-        return case
+        return _edited(self.sized, [change for change in self.changes if not change.is_of_size])
 
     def without(self, change: Change) -> "Variation":
         return replace(self, changes=tuple(other for other in self.changes if other != change))
+
+
+def _edited(case: Case, changes: list[Change]) -> Case:
+    for change in changes:
+        case = change.edit(case) if change.edit else case
+    return case
 
 
 class Example:
@@ -209,7 +221,7 @@ class FunctionExample(Example):
     def _with_inputs(self, variation: Variation) -> tuple[Case, dict[str, np.ndarray]]:
         case = variation.case
         specs = case.input_specs
-        is_resized = any(axis.size_in(case) != axis.size_in(self.case) for axis in self.axes)
+        is_resized = any(axis.size_in(variation.sized) != axis.size_in(self.case) for axis in self.axes)
         # Padding in one table of integers may follow from another, so they are all kept or all drawn.
         draws_integers = is_resized or any(change.way for change in variation.changes)
         inputs = {}
@@ -242,7 +254,7 @@ class FunctionExample(Example):
             return self.ties.partitions[name].drawn(shape[0], variation.case.shape[name + TOTAL], way, random)
         if is_new and name in self.bounded:
             found = self.bounded[name]
-            return found.drawn(self.inputs[name], shape, found.limit_at(numbers(variation.case)), way, random)
+            return found.drawn(self.inputs[name], shape, found.limit_at(numbers(variation.sized)), way, random)
         alterations = [change.alter for change in own if change.alter]
         if not is_new and not alterations:
             return self.inputs[name]

@@ -83,7 +83,7 @@ class Failure:
             return False
         if self.outcome.symptom == "timeout":
             return {one.target for one in self.variation.changes} <= {one.target for one in variation.changes}
-        return self.holds_for(variation.case)
+        return self.holds_for(variation.sized)
 
 
 def case_of(failure: Failure, example: Example, name: str) -> Case:

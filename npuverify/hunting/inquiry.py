@@ -74,10 +74,9 @@ class Inquiry:
     def shrink(self) -> None:
         """Only the outcome, which holds the case, gets smaller. The variation still says when the kernel fails."""
         variation = self.failure.variation
-        sizes = tuple(change for change in variation.changes if change.axis or change.trigger == "shape")
-        others = tuple(change for change in variation.changes if change not in sizes)
+        others = tuple(change for change in variation.changes if not change.is_of_size)
         if self.failure.outcome.symptom != "timeout":
-            start = Variation(Variation(variation.base, sizes).case, others, variation.draw)
+            start = Variation(variation.sized, others, variation.draw)
             self._reduced(start, self.launches.example.tensor_axes, self.failure.holds_for)
 
     def explain(self) -> None:
@@ -91,7 +90,7 @@ class Inquiry:
             return {"pass": False, "fail": True}.get(self._attempt(other).status)
 
         if self._attempt(rest).status == "pass":
-            rule = self.failure.conditions[axis] = condition_of(axis, change.size, axis.size_in(rest.case), fails)
+            rule = self.failure.conditions[axis] = condition_of(axis, change.size, axis.size_in(rest.sized), fails)
             # A long axis may do no more than make a rare value likely.
             self.failure.is_rare |= rule.least > 1 and fails(rule.least, rest.draw + FRESH) is False
 
@@ -141,8 +140,8 @@ class Inquiry:
 
     def _suspects(self) -> list[Variation]:
         """The latest launch, the first with the same sizes, and the largest."""
-        same = [one for one in self.passed if numbers(one.case) == numbers(self.failure.variation.case)]
-        largest = max(self.passed, key=lambda one: self.launches.example.cost(one.case))
+        same = [one for one in self.passed if numbers(one.sized) == numbers(self.failure.variation.sized)]
+        largest = max(self.passed, key=lambda one: self.launches.example.cost(one.sized))
         suspects = [self.passed[-1], *same[:1], largest]
         return [one for place, one in enumerate(suspects) if one not in suspects[:place]]
 
@@ -162,7 +161,7 @@ class Inquiry:
         failure.after = earlier
         if earlier is None:
             failure.history = "in some launches, and not in others with the same inputs"
-        elif numbers(earlier.case) != numbers(failure.variation.case):
+        elif numbers(earlier.sized) != numbers(failure.variation.sized):
             failure.history = "after a launch with other sizes"
         else:
             failure.history = "when it is launched again" + (" with new data" if earlier != failure.variation else "")

@@ -107,7 +107,7 @@ class Launches:
         return replace(outcome, run=_judged(outcome.bundle, outcome.results, JudgeOptions()))
 
     def _attempt(self, variation: Variation, is_poisoned: bool) -> Outcome:
-        if self.example.cost(variation.case) > self.cost_limit:
+        if self.example.cost(variation.sized) > self.cost_limit:
             return Outcome(status="costly")
         is_example = variation == self.example.itself
         try:

@@ -17,7 +17,7 @@ from npuverify.hunting.launches import DeviceLost, Launches, Outcome, Status
 
 AT_ONCE = 3  # changes in one launch
 WORKING_SIZE = 64  # Most launches cut longer axes to about this, so that they are cheap.
-MAX_FAILURES = 12  # A kernel with more needs work before it needs more findings.
+MAX_FINDINGS = 12  # A kernel with more needs work before it needs more findings.
 MAX_IDLE = 200  # The hunt ends after so many variations in a row that cannot be launched.
 SLOW_SECONDS = 5.0  # An axis grows no further once a launch takes this long, and SLOW_FACTOR times the fastest.
 SLOW_FACTOR = 4
@@ -114,7 +114,7 @@ class Search:
                 size //= 2
             cut = Variation(self._working, (resized(axis, axis.nearest(size)),))
             if axis.nearest(size) < whole and self._try(cut) == "pass":
-                self._working = cut.case
+                self._working = cut.sized
 
     def _random_mixture(self) -> Variation:
         """It takes changes that have passed, the least used first. Each trigger is as likely as any other."""
@@ -136,7 +136,7 @@ class Search:
         """Where that costs too much, the other axes take the least sizes above 1 that have passed."""
         variation = Variation(self._working, tuple(changes))
         for axis in sorted(self.example.tensor_axes, key=lambda axis: -axis.size_in(self._working)):
-            if self.example.cost(variation.case) <= self.launches.cost_limit / 4:
+            if self.example.cost(variation.sized) <= self.launches.cost_limit / 4:
                 break
             sizes = [one.size for one in self._accepted if one.axis == axis and one.size > 1]
             if sizes and min(sizes) < axis.size_in(self._working) and all(one.axis != axis for one in changes):
@@ -149,7 +149,7 @@ class Search:
         before = self.launches.count
         status: Status = "invalid"
         if not any(failure.covers(variation) for failure in self.failures):
-            is_slow = any(axis.size_in(variation.case) >= size for axis, size in tally.too_slow.items())
+            is_slow = any(axis.size_in(variation.sized) >= size for axis, size in tally.too_slow.items())
             outcome = Outcome(status="costly") if is_slow else self.launches.attempt(variation)
             status = outcome.status
             is_launched = self.launches.count > before
@@ -187,11 +187,11 @@ class Search:
         self._fastest = min(self._fastest, seconds)
         limit = max(SLOW_SECONDS, SLOW_FACTOR * self._fastest)
         axes = self.example.tensor_axes
-        growth = {axis: axis.size_in(variation.case) / axis.size_in(self.example.case) for axis in axes}
+        growth = {axis: axis.size_in(variation.sized) / axis.size_in(self.example.case) for axis in axes}
         grown = max(axes, key=growth.__getitem__, default=None)
         # The first launch of a shape may have compiled the kernel, so it is timed again.
         if grown and growth[grown] > 1 and seconds > limit and self.launches.attempt(variation).seconds > limit:
-            self.tally.too_slow[grown] = grown.size_in(variation.case)
+            self.tally.too_slow[grown] = grown.size_in(variation.sized)
 
     def _look_into(self, failure: Failure) -> None:
         earlier = list(self.failures)
@@ -216,8 +216,8 @@ class Search:
         if failure.twin is None:
             inquiry.shrink()
             inquiry.explain()
-        if len(self.failures) >= MAX_FAILURES:
-            raise Ended(f"The hunt ended after {MAX_FAILURES} failures. Mend these, and hunt again.")
+        if sum(one.twin is None for one in self.failures) >= MAX_FINDINGS:
+            raise Ended(f"The hunt ended after {MAX_FINDINGS} findings. Mend these, and hunt again.")
 
 
 def _compatible(changes: Iterable[Change]) -> list[Change]:
