@@ -12,8 +12,9 @@ import numpy as np
 
 from npuverify.cases.model import Case
 from npuverify.cases.staging import View, can_be_a_view, strides_in_order
+from npuverify.core.errors import InputError
 from npuverify.explore.axes import Axis, forms_of, with_forms
-from npuverify.explore.search import reachable
+from npuverify.explore.cover import cover
 from npuverify.hunting.example import Change, Example, FunctionExample, resized
 from npuverify.hunting.probe import are_same
 from npuverify.operators.function.calling import signature_of
@@ -228,17 +229,17 @@ def _without(name: str, case: Case) -> Case:
 
 
 def _branches(example: Example) -> Iterator[Change]:
-    """The shapes that take each branch of the operator's own tiling."""
+    """The shapes and dtypes of the cases that `cover` writes, which take each branch of the operator's tiling."""
     case = example.case
-    if not case.follows_tiler:
+    try:
+        covering = cover(case.op, case.platform).cases if case.follows_tiler else []
+    except InputError:  # No case near the operator's own example generates, though this one does.
         return
-    seen = []
-    for branch, trial in reachable(case.op, case.platform).items():
-        shape = trial.case.shape
-        if not branch.is_boundary and shape not in seen:
-            seen.append(shape)
-            text = f"the shape is {dict(shape)}"
-            yield Change(trigger="shape", target="the shape", text=text, edit=partial(replace, shape=shape))
+    for other in covering:
+        if other.dtype == case.dtype or "dtype" not in example.fixed:
+            text = f"the shape is {other.shape} in {other.dtype}"
+            edit = partial(replace, shape=other.shape, dtype=other.dtype)
+            yield Change(trigger="shape", target="the shape", text=text, edit=edit)
 
 
 def _modes(example: Example) -> Iterator[Change]:

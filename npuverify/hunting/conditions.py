@@ -51,13 +51,14 @@ def condition_of(axis: Axis, failing: int, passing: int, fails: Callable[[int], 
 
         The first look is one step from `inside`, since that is often just past a power of two.
         """
-        middle = inside + (axis.step if outside > inside else -axis.step)
+        aim = inside + (axis.step if outside > inside else -axis.step)
         while True:
-            middle -= axis.step if modulus and middle % modulus == 0 else 0
-            if not min(inside, outside) < middle < max(inside, outside) or look(middle) is None:
+            near = (size for size in (aim, aim + axis.step, aim - axis.step) if not modulus or size % modulus)
+            middle = next((size for size in near if min(inside, outside) < size < max(inside, outside)), None)
+            if middle is None or look(middle) is None:
                 return inside
             inside, outside = (middle, outside) if look(middle) else (inside, middle)
-            middle = axis.nearest((inside + outside) // 2)
+            aim = axis.nearest((inside + outside) // 2)
 
     # Short axes are cheap, so the search climbs from the size that passes.
     climb = [passing + 1, *(2**bits + 1 for bits in range(passing.bit_length(), (failing - 1).bit_length()))]

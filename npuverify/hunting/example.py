@@ -54,7 +54,7 @@ class Change:
         """Two changes of values would often hide each other, and two long axes would cost too much."""
         if self.axis and other.axis:
             return (self.is_long and other.is_long) or not set(self.axis.numbers).isdisjoint(other.axis.numbers)
-        return self.trigger == other.trigger and (self.target == other.target or self.trigger == "values")
+        return self.trigger == other.trigger and (self.target == other.target or self.trigger in ("values", "shape"))
 
 
 def resized(axis: Axis, size: int) -> Change:
@@ -105,8 +105,8 @@ class Example:
         self.itself = Variation(self.case)
 
     def cost(self, case: Case) -> float:
-        """It stands for the elements of all steps of the reference."""
-        return (tensor_bytes(case) or 0) * 2.0
+        """An operator shows no steps, so each two bytes of its tensors count as one element."""
+        return (tensor_bytes(case) or 0) / 2
 
     def call(self, variation: Variation) -> tuple[Case, dict[str, np.ndarray]]:
         """Raises InputError if there is no such call."""

@@ -26,8 +26,6 @@ class Inquiry:
     def depends_on_history(self) -> bool:
         """If it does, the failure is given the earlier launch that brings it about, as far as one can be found."""
         failure, variation = self.failure, self.failure.variation
-        if failure.outcome.symptom == "timeout":
-            return False
         if self.launches.restart():
             if self._fails(variation):
                 return False

@@ -1,10 +1,10 @@
 """Launching one variation, and deciding what its outcome says about the kernel."""
 
 import re
+import shutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,7 +19,6 @@ from npuverify.dumps import Dump
 from npuverify.hunting.example import Example, Variation
 from npuverify.recording.record import Recording
 from npuverify.recording.steps import CannotRecord, Step
-from npuverify.run import folders
 from npuverify.run.case import RunOptions, run_case
 from npuverify.run.generate.build import build
 from npuverify.run.generate.reference import Reference
@@ -79,7 +78,6 @@ class Launches:
         self.work = work
         self.count = 0
         self.cost_limit = max(LEAST_COST_LIMIT, MAX_COST_FACTOR * example.cost(example.case))
-        self._numbers = count()
 
     @property
     def takes_files(self) -> bool:
@@ -199,9 +197,9 @@ class Launches:
 
     def _launch_with_files(self, bundle: Bundle) -> Outcome:
         """A command refuses a variation with an exit status. A signal, a hang or a fault on the device is a finding."""
-        folder = self.work / str(next(self._numbers))
+        folder = self.work / "launch"
         run = run_case(bundle.case, self.launcher, RunOptions(work=self.work), built=bundle, folder=folder)
-        folders.remove(folder, folders.TENSORS)
+        shutil.rmtree(folder, ignore_errors=True)  # A case that is refused early has none.
         run = replace(run, log=None)
         if run.error is None:
             return Outcome(status="fail" if run.mismatched else "pass", run=run, bundle=bundle)

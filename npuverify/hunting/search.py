@@ -19,7 +19,7 @@ AT_ONCE = 3  # changes in one launch
 WORKING_SIZE = 64  # Most launches cut longer axes to about this, so that they are cheap.
 MAX_FINDINGS = 12  # A kernel with more needs work before it needs more findings.
 MAX_IDLE = 200  # The hunt ends after so many variations in a row that cannot be launched.
-SLOW_SECONDS = 5.0  # An axis grows no further once a launch takes this long, and SLOW_FACTOR times the fastest.
+SLOW_SECONDS = 5.0  # An axis grows no further once a launch takes this long, and SLOW_FACTOR times the example.
 SLOW_FACTOR = 4
 
 
@@ -32,7 +32,7 @@ class Tally:
     launches: int = 0  # Those that look into a failure do not count.
     by_trigger: Counter[str] = field(default_factory=Counter)  # the launches that were judged
     refusals: Counter[str] = field(default_factory=Counter)  # by the kernel's message
-    refused_changes: list[str] = field(default_factory=list)  # those that it refused on their own
+    refused_changes: list[Change] = field(default_factory=list)  # those that it refused on their own
     too_slow: dict[Axis, int] = field(default_factory=dict)  # the size from which an axis is left out
     costly: int = 0
     invalid: int = 0
@@ -56,7 +56,7 @@ class Search:
         self._passed: list[Variation] = []
         self._accepted: Counter[Change] = Counter()  # how often each has passed
         self._idle = 0
-        self._fastest = float("inf")
+        self._example_seconds = float("inf")
 
     def run(self) -> None:
         """Raises InputError if the kernel refuses the example."""
@@ -84,14 +84,7 @@ class Search:
             self._cut_long_axes()
         if "memory" not in self.skip:
             self._try(self._mixed([GUARDS]))
-        left = self._changes
-        while left:
-            chosen = _compatible(left)
-            left = [change for change in left if change not in chosen]
-            if self._try(self._mixed(self._perhaps_guarded(chosen))) != "pass":
-                for change in chosen:
-                    if self._try(self._mixed([change])) == "refused":
-                        self.tally.refused_changes.append(change.text)
+        self._try_each_change()
         while True:
             self._try(self._random_mixture())
 
@@ -115,6 +108,19 @@ class Search:
             cut = Variation(self._working, (resized(axis, axis.nearest(size)),))
             if axis.nearest(size) < whole and self._try(cut) == "pass":
                 self._working = cut.sized
+
+    def _try_each_change(self) -> None:
+        """They go a few at once. Once the kernel has refused one of a target, the others would spoil their mixtures."""
+        left = self._changes
+        while left:
+            doubtful = {change.target for change in self.tally.refused_changes}
+            trusted = (change for change in left if change.target not in doubtful)
+            chosen = left[:1] if left[0].target in doubtful else _compatible(trusted)
+            left = [change for change in left if change not in chosen]
+            if len(chosen) == 1 or self._try(self._mixed(self._perhaps_guarded(chosen))) != "pass":
+                for change in chosen:
+                    if self._try(self._mixed([change])) == "refused":
+                        self.tally.refused_changes.append(change)
 
     def _random_mixture(self) -> Variation:
         """It takes changes that have passed, the least used first. Each trigger is as likely as any other."""
@@ -152,8 +158,7 @@ class Search:
             is_slow = any(axis.size_in(variation.sized) >= size for axis, size in tally.too_slow.items())
             outcome = Outcome(status="costly") if is_slow else self.launches.attempt(variation)
             status = outcome.status
-            is_launched = self.launches.count > before
-            tally.launches += is_launched
+            tally.launches += self.launches.count > before
             self._take_note(variation, outcome)
         self._idle = 0 if self.launches.count > before else self._idle + 1
         if self._idle > MAX_IDLE or (not self._idle and next(self._ticks, None) is None):
@@ -184,8 +189,9 @@ class Search:
 
     def _watch_the_time(self, variation: Variation, seconds: float) -> None:
         """An interpreter may take minutes for a long axis. That would waste the user's time, and look like a hang."""
-        self._fastest = min(self._fastest, seconds)
-        limit = max(SLOW_SECONDS, SLOW_FACTOR * self._fastest)
+        if variation.sized == self.example.case:
+            self._example_seconds = min(self._example_seconds, seconds)
+        limit = max(SLOW_SECONDS, SLOW_FACTOR * self._example_seconds)
         axes = self.example.tensor_axes
         growth = {axis: axis.size_in(variation.sized) / axis.size_in(self.example.case) for axis in axes}
         grown = max(axes, key=growth.__getitem__, default=None)

@@ -104,7 +104,7 @@ def _tally_lines(search: Search) -> list[str]:
         reasons = [f"{reason} ({count})" for reason, count in tally.refusals.most_common()]
         lines.append(f"The kernel refused {tally.refusals.total():,} of the launches: {_listed(reasons)}.")
     if tally.refused_changes:
-        lines.append(f"It refuses a call in which {_listed(list(dict.fromkeys(tally.refused_changes)))}.")
+        lines.append(f"It refuses a call in which {_listed([change.text for change in tally.refused_changes])}.")
     if tally.costly or tally.invalid:
         lines.append(
             f"Left out: {words.count(tally.costly, 'variation')} for their cost, and {tally.invalid:,} that the "

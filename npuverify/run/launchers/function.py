@@ -102,7 +102,8 @@ class FunctionLauncher:
         """Launch once, and keep the results in memory. After a LaunchError the same worker can be used again."""
         worker.log = log
         time_to_load = self.timeout and max(self.timeout, MIN_SECONDS_TO_START)
-        worker.call(_load, self.reference, request.arrays, log, timeout=time_to_load)
+        dtypes = [values.dtype for values in request.inputs.values()]
+        worker.call(_load, self.reference, request.arrays, dtypes, log, timeout=time_to_load)
         return worker.call(_call, self.reference, request, timeout=self.timeout)
 
 
@@ -116,8 +117,11 @@ def close_workers() -> None:
         worker.close()
 
 
-def _load(reference: str, arrays: Arrays, log: Path) -> None:
-    """Make the worker ready for a launch. From now on, Python and libraries in C both print to `log`."""
+def _load(reference: str, arrays: Arrays, dtypes: object, log: Path) -> None:
+    """Make the worker ready for a launch. From now on, Python and libraries in C both print to `log`.
+
+    Receiving `dtypes` imports the library that defines them, which would otherwise count as the launch's time.
+    """
     with log.open("ab") as file:
         os.dup2(file.fileno(), sys.stdout.fileno())
         os.dup2(file.fileno(), sys.stderr.fileno())
