@@ -9,7 +9,8 @@ import numpy as np
 from npuverify.bounds.declared import rounding
 from npuverify.bounds.device import REARRANGED_MARGIN, Model, model_for, passes_values_on, with_roundings
 from npuverify.bounds.estimate import Probe, errors_as_written, estimated_errors
-from npuverify.bounds.own_run import OwnRun, is_the_reference
+from npuverify.bounds.memo import Memo
+from npuverify.bounds.own_run import OwnErrors, OwnRun, is_the_reference
 from npuverify.bounds.pattern import LEAST_ELEMENTS
 from npuverify.bounds.propagation import Propagated, is_estimated, propagate
 from npuverify.bounds.replicas import Judged, pattern_limits, widest
@@ -18,7 +19,8 @@ from npuverify.bounds.variance import real
 from npuverify.core.arrays import widened
 from npuverify.core.dtypes import dtype_of, round_to
 from npuverify.core.errors import InputError
-from npuverify.core.expected import Expected, joined_alternatives
+from npuverify.core.expected import Expected
+from npuverify.core.joining import InMemory, Joined, Reserve
 from npuverify.core.precision import Precision
 from npuverify.core.target import Answer, PatternLimits
 from npuverify.core.threads import thread_map
@@ -32,9 +34,16 @@ SAMPLED_BLOCKS = 3  # So many show what errors a correct kernel's elements may s
 
 
 def answers_of(
-    recording: Recording, dtypes: Mapping[str, str], precision: Precision, platform: Platform
+    recording: Recording,
+    dtypes: Mapping[str, str],
+    precision: Precision,
+    platform: Platform,
+    reserve: Reserve = InMemory,
 ) -> dict[str, Answer]:
-    """An answer for each of the results that `dtypes` names, which is stored as that dtype."""
+    """An answer for each of the results that `dtypes` names, which is stored as that dtype.
+
+    The answers of a large case are worked out in blocks, and joined in the room that `reserve` gives.
+    """
     input_dtypes = [dtype_of(values.dtype).name for values in recording.inputs.values()]
     strict = model_for(replace(precision, compute="float32"), platform, input_dtypes)
     by_model: dict[Model, dict[str, str]] = {}
@@ -44,7 +53,7 @@ def answers_of(
     with np.errstate(all="ignore"):
         for model, group in by_model.items():
             try:
-                answers |= _Replays(recording, group, model, strict).answers()
+                answers |= _Replays(recording, group, model, strict, reserve).answers()
             except CannotRecord as refusal:
                 answers |= _estimated(recording.refused(str(refusal)), group, model, strict)
             except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
@@ -80,7 +89,9 @@ def emulated_answers(
 class _Replays:
     """The replays for the outputs that share one error model. `strict` is that of `compute: float32`."""
 
-    def __init__(self, recording: Recording, dtypes: Mapping[str, str], model: Model, strict: Model) -> None:
+    def __init__(
+        self, recording: Recording, dtypes: Mapping[str, str], model: Model, strict: Model, reserve: Reserve
+    ) -> None:
         if recording.refusal:
             raise CannotRecord(recording.refusal)
         self.recording = recording
@@ -91,54 +102,106 @@ class _Replays:
         self.graph = with_roundings(self.plain, model, list(dtypes.values()))
         self.strict_graph = with_roundings(self.plain, strict, list(dtypes.values()))
         self.blocks = blocks_of(self.plain, recording.inputs)
+        self.graded = [
+            name
+            for name, step, strict_step in zip(dtypes, self.graph.outputs, self.strict_graph.outputs)
+            if model.base.unit >= strict.base.unit
+            and not _has_same_errors(Graph([step]), model, Graph([strict_step]), strict)
+        ]
+        # What the blocks show, under the model.
         self.doubted: set[str] = set()  # the outputs that come after a tie which a kernel may break the other way
-        self.expected = self._expected_under(model)
+        self.independent: set[int] = set()  # the blocks whose errors need no trials
+        self.own_errors = {name: [OwnErrors()] * len(self.blocks) for name in dtypes}
+        self.unrounded: dict[int, list[Propagated]] = {}  # the strict errors of sampled blocks that round nowhere
+        # A stored bundle needs the strict bound too, and a block's two replays can share their products.
+        is_stored = reserve is not InMemory and len(self.blocks) > 1
+        self.expected = self._expected_under([model, strict] if is_stored and self.graded else [model], reserve)
 
     def answers(self) -> dict[str, Answer]:
         answers = {}
-        for name, step, strict_step in zip(self.dtypes, self.graph.outputs, self.strict_graph.outputs):
-            graph = Graph([step])
-            opaque = sorted({one.name for one in graph.steps if is_estimated(one)})
-            is_wider = self.model.base.unit >= self.strict.base.unit and not _has_same_errors(
-                graph, self.model, Graph([strict_step]), self.strict
-            )
+        for (name, dtype), step in zip(self.dtypes.items(), self.graph.outputs):
+            opaque = sorted({one.name for one in Graph([step]).steps if is_estimated(one)})
+            expected = self.expected[self.model][name]
             answer = Answer(
-                expected=self.expected[name],
+                expected=expected,
                 method="estimated" if opaque else "propagated",
                 fallback_reason=f"there is no rule for {', '.join(opaque)}" if opaque else "",
-                strict=partial(self._strict_expected, name) if is_wider else None,
+                strict=partial(self._strict_expected, name) if name in self.graded else None,
                 pattern=partial(self._pattern, name) if name in self._patterned else None,
             )
-            own = OwnRun.of(self.recording.own[name], answer.expected, self.dtypes[name])
+            own = OwnRun.of(self.recording.own[name], expected.value, OwnErrors.total(self.own_errors[name]), dtype)
             answers[name] = own.allowed_in(answer, self.model, has_doubt=name in self.doubted)
             is_suspect = answers[name].fault or not own.is_within
-            if is_suspect and not is_the_reference(self.recording, name, answer.expected.value):
+            if is_suspect and not is_the_reference(self.recording, name, expected.value):
                 raise CannotRecord("it changes its arrays in a way that cannot be seen")
         return answers
 
-    def _expected_under(self, model: Model) -> dict[str, Expected]:
+    def _expected_under(self, models: Sequence[Model], reserve: Reserve) -> dict[Model, dict[str, Expected]]:
+        memo = Memo()
         if len(self.blocks) == 1:
-            return self._expected_in(self.blocks[0], model)
-        joined = {name: _Joined(step.shape) for name, step in zip(self.dtypes, self.plain.outputs)}
+            return {model: self._expected_in(0, model, memo) for model in models}
+        # An integer keeps its type, so that one which its dtype cannot hold is refused later.
+        is_narrowed = {name: not dtype_of(dtype).is_whole for name, dtype in self.dtypes.items()}
+        joined = {
+            (model, name): Joined(name, step.shape, reserve if is_narrowed[name] else InMemory)
+            for model in models
+            for name, step in zip(self.dtypes, self.plain.outputs)
+        }
 
-        def add(block: Block) -> None:
-            for (name, expected), stretch in zip(self._expected_in(block, model).items(), block.stretches):
-                joined[name].add(stretch, expected, self.dtypes[name])
+        def add(number: int) -> None:
+            block = self.blocks[number]
+            memo.turn_to(block.graph)
+            for model in models:
+                for (name, expected), start in zip(self._expected_in(number, model, memo).items(), block.starts):
+                    stored = expected.stored(self.dtypes[name]) if is_narrowed[name] else expected
+                    if model is self.model:
+                        joined[model, name].add(
+                            start, {"value": stored.value, "bound": stored.bound}, stored.alternatives
+                        )
+                    elif name in self.graded:
+                        joined[model, name].add(start, {"strict_bound": stored.bound}, stored.alternatives)
 
-        thread_map(add, self.blocks, "computing the reference")
-        return {name: parts.expected() for name, parts in joined.items()}
+        def whole(model: Model, name: str) -> Expected:
+            parts = joined[model, name].parts
+            value = (
+                joined[self.model, name].parts["value"]
+                if self.model in models
+                else self.expected[self.model][name].value
+            )
+            return Expected(value, parts.get("bound", parts.get("strict_bound")), joined[model, name].alternatives)
+
+        thread_map(add, range(len(self.blocks)), "computing the reference")
+        return {model: {name: whole(model, name) for name in self.dtypes} for model in models}
 
     def _rounded(self, block: Block, model: Model) -> Graph:
         if block.graph is self.plain:
             return self.graph if model is self.model else self.strict_graph
         return with_roundings(block.graph, model, list(self.dtypes.values()))
 
-    def _expected_in(self, block: Block, model: Model) -> dict[str, Expected]:
+    def _expected_in(self, number: int, model: Model, memo: Memo) -> dict[str, Expected]:
+        block = self.blocks[number]
         graph = self._rounded(block, model)
-        found = dict(zip(self.dtypes, propagate(graph, self.recording.inputs, model, blocks=len(self.blocks))))
-        self.doubted.update(name for name in found if found[name].has_doubt)
-        steps = dict(zip(self.dtypes, block.graph.outputs))
-        return {name: self._stored(steps[name], found[name], dtype) for name, dtype in self.dtypes.items()}
+        is_independent = len(self.blocks) > 1 and number in self.independent
+        found = propagate(
+            graph, self.recording.inputs, model, blocks=len(self.blocks), memo=memo, is_independent=is_independent
+        )
+        expected = {
+            name: self._stored(step, one, dtype)
+            for (name, dtype), step, one in zip(self.dtypes.items(), block.graph.outputs, found)
+        }
+        if model is self.model:
+            self.doubted.update(name for name, one in zip(self.dtypes, found) if one.has_doubt)
+            if not found[0].is_measured:
+                self.independent.add(number)
+            for (name, dtype), stretch in zip(self.dtypes.items(), block.stretches):
+                self.own_errors[name][number] = OwnErrors.of(self._own[name][stretch], expected[name], dtype)
+        elif number in self._sample and all(step.kind != "round" for step in graph.steps):
+            self.unrounded[number] = found
+        return expected
+
+    @cached_property
+    def _own(self) -> dict[str, np.ndarray]:
+        return {name: self.recording.own[name].reshape(-1) for name in self.dtypes}
 
     def _stored(self, output: Step, found: Propagated, dtype: str) -> Expected:
         if dtype_of(dtype).is_whole:
@@ -155,20 +218,18 @@ class _Replays:
             error = np.where(is_zero, np.median(error[error > 0]), error)
         return stored_as(dtype, found.value, _rearranged(error) if self.model.is_rearranged else error)
 
-    @cached_property
-    def _strict(self) -> dict[str, Expected]:
-        with np.errstate(all="ignore"):
-            return self._expected_under(self.strict)
-
     def _strict_expected(self, name: str) -> Expected:
-        return self._strict[name]
+        if self.strict not in self.expected:
+            with np.errstate(all="ignore"):
+                self.expected |= self._expected_under([self.strict], InMemory)
+        return self.expected[self.strict][name]
 
     @cached_property
     def _patterned(self) -> set[str]:
         """The outputs whose bounds allow for narrow roundings, and that are large enough to be judged as a whole."""
         names = set()
         for name, output in zip(self.dtypes, self.graph.outputs):
-            is_large = self.expected[name].bound is not None and output.size >= LEAST_ELEMENTS
+            is_large = self.expected[self.model][name].bound is not None and output.size >= LEAST_ELEMENTS
             is_narrow = any(
                 step.kind == "round" or self.model.adds_in_own_dtype(step) for step in Graph([output]).steps
             )
@@ -177,55 +238,38 @@ class _Replays:
         return names
 
     @cached_property
-    def _patterns(self) -> list[dict[str, PatternLimits]]:
-        """Of a few blocks, from the first to the last."""
-        sample = sorted(set(np.linspace(0, len(self.blocks) - 1, SAMPLED_BLOCKS).astype(int)))
-        return thread_map(lambda number: self._patterns_in(self.blocks[number]), sample)
+    def _sample(self) -> list[int]:
+        """A few blocks, from the first to the last."""
+        return sorted(set(np.linspace(0, len(self.blocks) - 1, SAMPLED_BLOCKS).astype(int).tolist()))
 
-    def _patterns_in(self, block: Block) -> dict[str, PatternLimits]:
-        inputs = self.recording.inputs
-        one_sided = propagate(block.graph, inputs, replace(self.model, as_written=False))
+    @cached_property
+    def _patterns(self) -> list[dict[str, PatternLimits]]:
+        return thread_map(self._patterns_in, self._sample)
+
+    def _patterns_in(self, number: int) -> dict[str, PatternLimits]:
+        block, inputs = self.blocks[number], self.recording.inputs
+        in_own_arithmetic = replace(self.model, as_written=False)
+        one_sided = self.unrounded.pop(number, None)
+        if one_sided is None or replace(in_own_arithmetic, cube=self.strict.cube) != self.strict:
+            is_independent = len(self.blocks) > 1 and number in self.independent
+            one_sided = propagate(block.graph, inputs, in_own_arithmetic, is_independent=is_independent)
         steps = self._rounded(block, self.model).outputs
         outputs = {}
         for (name, dtype), step, stretch, found in zip(self.dtypes.items(), steps, block.stretches, one_sided):
-            bound, own = self.expected[name].bound, self.recording.own[name]
+            bound = self.expected[self.model][name].bound
             if name in self._patterned and bound is not None and step.size >= LEAST_ELEMENTS:
-                expected = Expected(real(found.value).reshape(-1), real(bound.reshape(-1)[stretch]))
-                own = own.reshape(-1)[stretch]
                 outputs[name] = Judged(
                     step=step,
                     dtype=dtype,
-                    golden=expected.value,
-                    bound=real(expected.bound),
+                    golden=real(found.value).reshape(-1),
+                    bound=real(bound.reshape(-1)[stretch]),
                     one_sided=found.error,
-                    own=own if OwnRun.of(own, expected, dtype).is_within else None,
+                    own=None if self.own_errors[name][number].outside else self._own[name][stretch],
                 )
-        return dict(zip(outputs, pattern_limits(list(outputs.values()), inputs, self.model)))
+        return dict(zip(outputs, pattern_limits(list(outputs.values()), inputs, self.model, blocks=len(self.blocks))))
 
     def _pattern(self, name: str) -> PatternLimits:
         return widest([limits[name] for limits in self._patterns if name in limits])
-
-
-class _Joined:
-    """The answers of an output's blocks. They are narrowed as they arrive, which halves their memory."""
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self.shape = shape
-        self.parts: dict[str, np.ndarray] = {}
-        self.rivals: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # by the start of their block
-
-    def add(self, stretch: slice, expected: Expected, dtype: str) -> None:
-        if expected.alternatives is not None:
-            self.rivals[stretch.start] = (stretch.start + expected.alternatives[0], expected.alternatives[1])
-        # A result that its dtype cannot hold is refused later, so an integer keeps its type.
-        stored = expected if dtype_of(dtype).is_whole else expected.stored(dtype)
-        for name, part in {"value": stored.value, "bound": stored.bound}.items():
-            if part is not None:
-                whole = self.parts.setdefault(name, np.zeros(self.shape, part.dtype))
-                whole.reshape(-1)[stretch] = part.reshape(-1)
-
-    def expected(self) -> Expected:
-        return Expected(self.parts["value"], self.parts.get("bound"), joined_alternatives(self.rivals))
 
 
 def _estimated(recording: Recording, dtypes: Mapping[str, str], model: Model, strict: Model) -> dict[str, Answer]:
@@ -235,20 +279,20 @@ def _estimated(recording: Recording, dtypes: Mapping[str, str], model: Model, st
         results = in_float64(function, dict(zip(inputs, operands)), arrays)
         return [widened(results[name]) for name in dtypes]
 
-    def own_run(operands: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def in_own_dtypes(operands: Sequence[np.ndarray]) -> list[np.ndarray]:
         results = own_results(function, dict(zip(inputs, operands)), arrays, recording.ran_as)
         return [results[name] for name in dtypes]
 
     operands = [widened(values) for values in inputs.values()]
     probe = Probe(wide, operands, wide(operands))
     own = [recording.own[name] for name in dtypes]
-    errors = estimated_errors(probe, model, in_float32=own_run)
+    errors = estimated_errors(probe, model, in_float32=in_own_dtypes)
     strict_errors = errors
     if model.compute != strict.compute or model.cube != strict.cube:
-        strict_errors = list(map(np.minimum, errors, estimated_errors(probe, strict, in_float32=own_run)))
+        strict_errors = list(map(np.minimum, errors, estimated_errors(probe, strict, in_float32=in_own_dtypes)))
     if model.as_written:
         input_dtypes = [dtype_of(values.dtype).name for values in inputs.values()]
-        errors = list(map(np.add, errors, errors_as_written(probe, own_run, input_dtypes, own)))
+        errors = list(map(np.add, errors, errors_as_written(probe, in_own_dtypes, input_dtypes, own)))
     answers = {}
     for (name, dtype), value, error, strict_error, result in zip(
         dtypes.items(), probe.exact, errors, strict_errors, own
@@ -262,7 +306,8 @@ def _estimated(recording: Recording, dtypes: Mapping[str, str], model: Model, st
             fallback_reason=recording.refusal,
             strict=partial(stored_as, dtype, value, strict_error) if is_wider else None,
         )
-        answers[name] = OwnRun.of(result, answer.expected, dtype).allowed_in(answer, model, has_doubt=False)
+        own_run = OwnRun.of(result, value, OwnErrors.of(result, answer.expected, dtype), dtype)
+        answers[name] = own_run.allowed_in(answer, model, has_doubt=False)
     return answers
 
 

@@ -176,7 +176,7 @@ class _Rounder:
         if step in self.matrix_products and model.cube is not None:
             taken_as.append(model.cube)
         coarsest = max(taken_as, key=lambda kind: kind.unit, default=model.base)
-        plain = step.with_operands([self._operand(operand, coarsest) for operand in step.operands])
+        plain = step.with_operands([self._operand(operand, coarsest) for operand in step.operands], origin=step)
         self.rounded[step] = plain
         if step.kind == "input" or step.name == "weight" or is_quantising(step):
             self.formats[step] = step.type.format
@@ -220,7 +220,14 @@ def _rounding(step: Step, kind: FloatFormat) -> Step:
     """It is named after what it rounds: a `table` is rounded already, and a `number` is rounded as it stands."""
     name = step.name if step.kind == "constant" else "result"
     return Step(
-        kind="round", name=name, operands=(step,), shape=step.shape, dtype=step.dtype, format=kind, line=step.line
+        kind="round",
+        name=name,
+        operands=(step,),
+        shape=step.shape,
+        dtype=step.dtype,
+        format=kind,
+        line=step.line,
+        origin=step.origin,
     )
 
 

@@ -22,6 +22,7 @@ from npuverify.bounds.variance import (
     rounding,
     square,
     total,
+    zero_unless_finite,
 )
 
 LINEAR_VARIANCE = 1e-8  # For a relative error this small, a curve is as good as straight.
@@ -58,7 +59,8 @@ def may_round(operation: Operation) -> Errors:
     elif carried is None:
         own[is_held(values, step.format)] = 0
     elif carried.size and not carried.min() > 0:
-        own[(carried == 0) & is_held(values, step.format)] = 0
+        is_exact = np.asarray((carried == 0) & (own > 0))
+        own[is_exact] *= ~is_held(values[is_exact], step.format)
     return Errors(own, carried)
 
 
@@ -124,14 +126,17 @@ def _square(operation: Operation) -> Errors:
 def _product(
     operation: Operation, first: np.ndarray, second: np.ndarray, of_first: Variance, of_second: Variance
 ) -> Errors:
-    carried = _combined(
-        operation,
-        None if of_first is None else of_first * square(second),
-        None if of_second is None else of_second * square(first),
-        are_one=first is second,
-    )
-    if of_first is not None and of_second is not None:
-        carried = total(carried, of_first * of_second * SIGMAS**2)  # This is left where both factors are near zero.
+    if first is second:
+        carried = None if of_first is None else of_first * (4 * square(first) + SIGMAS**2 * of_first)
+    else:
+        carried = _combined(
+            operation,
+            None if of_first is None else of_first * square(second),
+            None if of_second is None else of_second * square(first),
+        )
+        if of_first is not None and of_second is not None:  # This is left where both factors are near zero.
+            smaller, larger = sorted((of_first, of_second), key=np.size)
+            carried = carried + smaller * SIGMAS**2 * larger
     if operation.step.name == "mul" and any(_is_power_of_two(operation, place) for place in (0, 1)):
         return Errors(_underflow(operation), carried)
     return Errors(rounding(operation.result, operation.model.base), carried)
@@ -168,8 +173,18 @@ def _along_exponential(operation: Operation, slope_squared: np.ndarray, own: np.
     (argument,), (variance,) = operation.operands, operation.variances
     of_argument = np.fmin(square(argument), 1e6) * (device.EXPONENT_ROUNDINGS * operation.model.base.unit**2 / 3)
     if variance is not None and variance.size and variance.max() >= LINEAR_VARIANCE:
-        variance = of_jump(np.expm1(np.minimum(reach(variance), LARGEST_EXPONENT)))
+        variance = _curved(variance)
     return Errors(own + of_argument * slope_squared, None if variance is None else variance * slope_squared)
+
+
+def _curved(variance: np.ndarray) -> np.ndarray:
+    """The variance whose reach is expm1 of this one's reach. For a short reach r, that factor is exp(r + r^2 / 12)."""
+    squares = np.asarray(variance * SIGMAS**2, np.float32)
+    curved = np.asarray(variance * np.exp(np.sqrt(squares) + squares * np.float32(1 / 12)))
+    is_long = squares > 1
+    if is_long.any():
+        curved[is_long] = of_jump(np.expm1(np.minimum(reach(variance[is_long]), LARGEST_EXPONENT)))
+    return curved
 
 
 def _power(operation: Operation) -> Errors:
@@ -181,7 +196,7 @@ def _power(operation: Operation) -> Errors:
     if number == 2:
         return _square(operation)
     result = operation.result
-    logarithm = np.nan_to_num(np.log(np.abs(result)), posinf=0, neginf=0)
+    logarithm = zero_unless_finite(np.log(np.abs(result)))
     own = _instruction(
         operation, device.FUNCTION_ROUNDINGS, {0.5: "rsqrt", -0.5: "rsqrt", -1: "reciprocal"}.get(number or 0)
     )
@@ -273,17 +288,17 @@ def _reduced_range(operation: Operation) -> np.ndarray:
     if argument.dtype.kind != "f":
         return real(0)
     moved = np.asarray(argument * (1 - SIGMAS / 3**0.5 * operation.model.base.unit))
-    return np.nan_to_num(of_jump(_change(operation, 0, moved)), posinf=0)
+    return zero_unless_finite(of_jump(_change(operation, 0, moved)))
 
 
 def _change(operation: Operation, place: int, operand: np.ndarray) -> np.ndarray:
     return np.abs(operation.run_with(place, operand) * 1.0 - operation.result)
 
 
-def _combined(operation: Operation, first: Variance, second: Variance, *, are_one: bool = False) -> Variance:
+def _combined(operation: Operation, first: Variance, second: Variance) -> Variance:
     """The errors of one operand that is taken twice go the same way, and so may those that come from ties."""
     steps = operation.step.operands
-    if first is None or second is None or not (are_one or steps[0] is steps[-1] or operation.has_doubt):
+    if first is None or second is None or not (steps[0] is steps[-1] or operation.has_doubt):
         return total(first, second)
     return square(np.asarray(np.sqrt(first) + np.sqrt(second)))
 

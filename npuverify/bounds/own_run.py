@@ -1,7 +1,8 @@
 """The result of the reference's own run. It is right too, except where the reference is at fault."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from math import sqrt
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,43 +18,61 @@ LOST_DIGITS = 0.1  # A run whose errors are this share of its values, as an RMS,
 LEAST_ELEMENTS_TO_BLAME = 32  # A few elements may be far off because their terms cancel.
 
 
-@dataclass(frozen=True, kw_only=True)
-class OwnRun:
-    dtype: str
-    values: np.ndarray | None = None  # as they are stored. None if they cannot be compared with the golden.
-    is_within: bool = True
-    overflows: bool = False
-    has_lost_digits: bool = False
+class OwnErrors(NamedTuple):
+    """Sums over the elements of an own run."""
+
+    outside: float = 0  # of their bounds
+    overflowed: float = 0
+    error_squares: float = 0
+    golden_squares: float = 0
 
     @classmethod
-    def of(cls, result: np.ndarray, expected: Expected, dtype: str) -> "OwnRun":
-        if result.shape != expected.value.shape or dtype_of(result.dtype).is_complex != dtype_of(dtype).is_complex:
-            return cls(dtype=dtype)
-        values = np.asarray(round_to(result, dtype), order="C")
-        golden = expected.value.reshape(-1)
-        bound = np.broadcast_to(0 if expected.bound is None else expected.bound, result.shape).reshape(-1)
+    def of(cls, own: np.ndarray, expected: Expected, dtype: str) -> "OwnErrors":
+        """`own` has the elements that `expected` is for."""
+        if own.size != expected.value.size or dtype_of(own.dtype).is_complex != dtype_of(dtype).is_complex:
+            return cls()
+        flat, golden = own.reshape(-1), expected.value.reshape(-1)
+        bound = np.broadcast_to(0 if expected.bound is None else expected.bound, expected.value.shape).reshape(-1)
 
-        def sums(span: slice) -> tuple[float, ...]:
+        def sums(span: slice) -> OwnErrors:
             right = widened(golden[span]) * 1.0
-            error = np.abs(widened(values.reshape(-1)[span]) - right)
+            error = np.abs(widened(round_to(flat[span], dtype)) - right)
             size = np.abs(right)
             overflowed = 0
             if not np.isfinite(error.sum()):
                 is_finite = np.isfinite(error)
                 overflowed = int((~is_finite & np.isfinite(widened(round_to(right, dtype)))).sum())
                 error, size = np.where(is_finite, error, 0), np.where(is_finite, size, 0)
-            return int(np.count_nonzero(error > bound[span])), overflowed, np.dot(error, error), np.dot(size, size)
+            return cls(int(np.count_nonzero(error > bound[span])), overflowed, np.dot(error, error), np.dot(size, size))
 
-        outside, overflowed, errors, sizes = np.sum([(0,) * 4, *thread_map(sums, slices(result.size, CHUNK))], 0)
-        if overflowed:
-            values = np.where(np.isfinite(widened(values)), values, round_to(expected.value, dtype))
-        may_blame = result.size >= LEAST_ELEMENTS_TO_BLAME and dtype_of(dtype).bits > 8
+        return cls.total(thread_map(sums, slices(own.size, CHUNK)))
+
+    @classmethod
+    def total(cls, parts: Iterable["OwnErrors"]) -> "OwnErrors":
+        return cls(*map(sum, zip(*parts)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnRun:
+    values: np.ndarray | None = None  # as they are stored. None if they cannot be compared with the golden.
+    is_within: bool = True
+    overflows: bool = False
+    has_lost_digits: bool = False
+
+    @classmethod
+    def of(cls, result: np.ndarray, golden: np.ndarray, errors: OwnErrors, dtype: str) -> "OwnRun":
+        kind = dtype_of(dtype)
+        if result.shape != golden.shape or dtype_of(result.dtype).is_complex != kind.is_complex:
+            return cls()
+        values = np.asarray(round_to(result, dtype), order="C")
+        if errors.overflowed:
+            values = np.where(np.isfinite(widened(values)), values, round_to(golden, dtype))
+        may_blame = result.size >= LEAST_ELEMENTS_TO_BLAME and kind.bits > 8 and not kind.is_whole
         return cls(
-            dtype=dtype,
             values=values,
-            is_within=not outside,
-            overflows=bool(overflowed),
-            has_lost_digits=may_blame and not dtype_of(dtype).is_whole and sqrt(errors) > LOST_DIGITS * sqrt(sizes),
+            is_within=not errors.outside,
+            overflows=bool(errors.overflowed),
+            has_lost_digits=may_blame and errors.error_squares > LOST_DIGITS**2 * errors.golden_squares,
         )
 
     def allowed_in(self, answer: Answer, model: Model, *, has_doubt: bool) -> Answer:

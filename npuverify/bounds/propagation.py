@@ -2,14 +2,26 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from random import Random
 
 import numpy as np
 
 from npuverify.bounds import elementwise, estimate, sums
 from npuverify.bounds.device import SIGMAS, SUMMING_KINDS, Model, is_jump, passes_values_on, rounding_weight
+from npuverify.bounds.memo import Memo
 from npuverify.bounds.ties import Ties
-from npuverify.bounds.variance import ROOT_SLACK, Errors, Operation, Variance, reach, real, square, total
+from npuverify.bounds.variance import (
+    ROOT_SLACK,
+    Errors,
+    Operation,
+    Variance,
+    reach,
+    real,
+    square,
+    total,
+    zero_unless_finite,
+)
 from npuverify.recording.steps import Graph, Step, Turn, checked, leaf_value, reachable
 
 RULES: dict[str, Callable[[Operation], Errors]] = {
@@ -47,6 +59,7 @@ HIGHEST_RATIO = 2  # The mean of measured over propagated variance must lie betw
 LOWEST_RATIO = 1 / 9
 TYPICAL_QUANTILE = 0.25  # No element is scaled by less than this quantile of the ratio, since it may lie before a kink.
 LOST_MARGIN = 100  # on the measured variance of an element whose propagated bound is larger than every value
+NEGLIGIBLE = 1e-4  # A trial that only checks leaves out an error with so small a share of the variance.
 MIXER = np.uint64(0x2545F4914F6CDD1D)  # This is an odd number with no pattern in its bits.
 
 
@@ -56,6 +69,7 @@ class Propagated:
     error: np.ndarray | None  # None if the value is exact
     rivals: tuple[np.ndarray, np.ndarray] | None = None  # For indices: flat positions, each with another right index.
     has_doubt: bool = False  # whether it comes after a tie that a kernel may break the other way
+    is_measured: bool = False  # whether the trials have shown that the errors are not independent
 
 
 @dataclass(slots=True)
@@ -70,17 +84,26 @@ class _NeedsMoreTrials(Exception):
     pass
 
 
-def propagate(graph: Graph, inputs: Mapping[str, np.ndarray], model: Model, *, blocks: int = 1) -> list[Propagated]:
-    """The graph is one of so many `blocks`."""
-    checked_steps = _checkpoints(graph)
+def propagate(
+    graph: Graph,
+    inputs: Mapping[str, np.ndarray],
+    model: Model,
+    *,
+    blocks: int = 1,
+    memo: Memo | None = None,
+    is_independent: bool = False,
+) -> list[Propagated]:
+    """The graph is one of so many `blocks`. With `is_independent`, its errors are known to need no trials."""
+    checked_steps = set() if is_independent else _checkpoints(graph)
+    replay = partial(_Replay, graph, inputs, model, memo or Memo(), checked_steps)
     fewest = blocks * min((step.size for step in checked_steps), default=0)
     trials = next(count for elements, count in CHECKING_TRIALS if fewest >= elements) if checked_steps else 0
     with np.errstate(all="ignore"):
         try:
-            return _Replay(graph, inputs, model, checked_steps, trials, measures=False).results()
+            return replay(trials, measures=False).results()
         except _NeedsMoreTrials:
             trials = min(MEASURING_TRIALS, max(4, MEASURING_ELEMENTS // max(step.size for step in graph.steps)))
-            return _Replay(graph, inputs, model, checked_steps, trials, measures=True).results()
+            return replay(trials, measures=True).results()
 
 
 def is_estimated(step: Step) -> bool:
@@ -114,12 +137,23 @@ def _checkpoints(graph: Graph) -> set[Step]:
     return {step for step in found | correlated.intersection(graph.outputs) if step.size and step.type.is_float}
 
 
+def _hidden_by_rounding(graph: Graph, model: Model) -> set[Step]:
+    """The steps whose results are only used after a rounding that is far coarser than their own arithmetic."""
+    own_unit = max(model.compute.unit, model.accumulator.unit)
+    hidden = {step for step in graph.steps if step.kind == "elementwise" or step.name == "matmul"}
+    for step in graph.steps:
+        if step.format is None or own_unit > NEGLIGIBLE**0.5 * step.format.unit:
+            hidden.difference_update(step.operands)
+    return hidden.difference(graph.outputs) if not model.approximate else set()
+
+
 class _Replay:
     def __init__(
         self,
         graph: Graph,
         inputs: Mapping[str, np.ndarray],
         model: Model,
+        memo: Memo,
         checkpoints: set[Step],
         trials: int,
         *,
@@ -128,11 +162,13 @@ class _Replay:
         self.graph = graph
         self.inputs = inputs
         self.model = model
+        self.memo = memo
         self.checkpoints = checkpoints
         self.trials = trials
         self.measures = measures
         self.weight = rounding_weight(graph)
         self.matters = reachable(graph.outputs, lambda step: () if step.kind == "shift" else step.operands)
+        self.hidden = set() if measures or not trials else _hidden_by_rounding(graph, model)
         self.ties = Ties(graph)
         self.random = Random(0)
 
@@ -152,14 +188,21 @@ class _Replay:
             if error is not None and output.type.is_whole:
                 error = np.floor(error * (1 + ROOT_SLACK))
             has_doubt = state.has_doubt or jump is not None
-            results.append(Propagated(value=state.value, error=error, rivals=rivals, has_doubt=has_doubt))
+            results.append(
+                Propagated(
+                    value=state.value, error=error, rivals=rivals, has_doubt=has_doubt, is_measured=self.measures
+                )
+            )
         return results
 
     def _take(self, turn: Turn, states: Sequence[_State]) -> _State:
         step, run, _ = turn
         jumps = is_jump(step)
-        operands = [state.value for state in states] or [leaf_value(step, self.inputs)]
-        result = checked(step, run(*operands))
+        operands = [state.value for state in states]
+        if not states:
+            operands = [self.memo.once(step, "value", partial(leaf_value, step, self.inputs))]
+        is_costly = step.kind == "product"
+        result = checked(step, self.memo.once(step, "value", partial(run, *operands)) if is_costly else run(*operands))
         variances = [
             self._calibrated(one, state) if jumps else state.variance for one, state in zip(step.operands, states)
         ]
@@ -171,19 +214,39 @@ class _Replay:
             result=result,
             model=self.model,
             has_doubt=any(state.has_doubt for state in states),
+            memo=self.memo,
         )
         own, carried = _rule_for(step)(operation) if step.size and step in self.matters else Errors()
         if own is not None and step.kind == "round" and self.weight != 1:
             own = own * self.weight
-        variance = _made_finite(total(own, carried), result)
+        variance = total(own, carried)
+        if not (variances and variance is variances[0] and result.shape == operands[0].shape):
+            variance = _made_finite(variance, result)
         self.ties.note(operation, variance)
-        if jumps or step.type.is_whole or not states:  # The trials take the same way at every jump.
-            noisy = [result] * self.trials if step.kind != "write" else [result.copy() for _ in range(self.trials)]
-        else:
-            noisy = [np.asarray(run(*(state.noisy[trial] for state in states))) for trial in range(self.trials)]
-        if own is not None and noisy and not jumps:
+        noisy = self._in_trials(turn, states, result, is_golden=jumps or step.type.is_whole)
+        if own is not None and noisy and not jumps and not self._is_negligible(step, carried, variance):
             noisy = self._disturbed(noisy, result, own)
         return _State(result, variance, variance is not None and (jumps or operation.has_doubt), noisy)
+
+    def _in_trials(
+        self, turn: Turn, states: Sequence[_State], result: np.ndarray, *, is_golden: bool
+    ) -> list[np.ndarray]:
+        """The trials take the golden's way at every jump. Each has an array of its own where that is written to."""
+        if not self.trials:
+            return []
+        if turn.step.kind == "write" and is_golden:
+            return [result.copy() for _ in range(self.trials)]
+        if is_golden or (turn.step.kind != "write" and all(state.noisy[0] is state.value for state in states)):
+            return [result] * self.trials
+        return [np.asarray(turn.run(*(state.noisy[trial] for state in states))) for trial in range(self.trials)]
+
+    def _is_negligible(self, step: Step, carried: Variance, variance: Variance) -> bool:
+        """Whether the step's own error adds next to nothing to the variance of any row."""
+        if step in self.hidden:
+            return True
+        if self.measures or step.kind == "round" or carried is None or variance is None or not variance.ndim:
+            return False
+        return carried.shape == variance.shape and bool((variance.sum(-1) <= carried.sum(-1) * (1 + NEGLIGIBLE)).all())
 
     def _disturbed(self, noisy: list[np.ndarray], values: np.ndarray, variance: np.ndarray) -> list[np.ndarray]:
         """By one standard deviation, so that a single error which many terms share shows its size in every trial.
@@ -208,15 +271,15 @@ class _Replay:
         propagated = state.variance
         if propagated is None or step not in self.checkpoints:
             return propagated
-        squares = (np.nan_to_num(square(np.asarray(one - state.value)), posinf=0) for one in state.noisy)
-        sampled = np.asarray(sum(squares) / self.trials)
-        ratios = np.nan_to_num(sampled / propagated, posinf=0)
-        mean = ratios.sum() / np.count_nonzero(propagated)
+        squares = (zero_unless_finite(square(np.asarray(one - state.value))) for one in state.noisy)
+        sampled = np.asarray(reduce(np.add, squares) / self.trials)
+        ratios = zero_unless_finite(sampled / propagated)
+        mean = ratios.sum() / np.count_nonzero(propagated > 0)
         # One element is enough if it is so far out that chance cannot explain it.
         is_too_low = mean > HIGHEST_RATIO or ratios.max() > HIGHEST_RATIO + SIGMAS**2 / self.trials
         # No trial breaks a tie the other way, so after one the trials say too little.
         is_too_high = 0 < mean < LOWEST_RATIO and not state.has_doubt
-        largest = np.abs(state.value).max(where=np.isfinite(state.value), initial=0)
+        largest = zero_unless_finite(np.abs(state.value)).max()
         is_lost = (propagated > largest**2) & (not state.has_doubt and largest > 0)
         if not (is_too_low or is_too_high or is_lost.any()):
             return propagated
@@ -241,7 +304,7 @@ def _made_finite(variance: Variance, values: np.ndarray) -> Variance:
     variance = np.asarray(variance)
     summed = variance.sum()
     if not summed < LARGEST_VARIANCE:
-        variance = np.where(np.isfinite(values), np.minimum(np.nan_to_num(variance), LARGEST_VARIANCE), 0)
+        variance = np.asarray(np.minimum(np.fmax(variance, 0), LARGEST_VARIANCE) * np.isfinite(values))
         summed = variance.sum()
     if summed == 0:
         return None

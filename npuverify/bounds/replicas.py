@@ -50,13 +50,17 @@ class Judged:
         return Tally(self.step.shape).add(0, shares, self.golden)
 
 
-def pattern_limits(outputs: Sequence[Judged], inputs: Mapping[str, np.ndarray], model: Model) -> list[PatternLimits]:
-    """Each output must be large enough to have a pattern."""
+def pattern_limits(
+    outputs: Sequence[Judged], inputs: Mapping[str, np.ndarray], model: Model, *, blocks: int
+) -> list[PatternLimits]:
+    """Each output must be large enough to have a pattern. Its graph is one of so many `blocks`."""
     if not outputs:
         return []
     biases: Biases = {}
     graph = Graph([output.step for output in outputs])
-    is_costly = sum(step.size for step in graph.steps) > COSTLY and min(step.size for step in graph.outputs) > MANY
+    is_costly = (
+        blocks * sum(step.size for step in graph.steps) > COSTLY and min(step.size for step in graph.outputs) > MANY
+    )
     hooks = [_rounding(number, biases, model) for number in range(FEWER_REPLICAS if is_costly else REPLICAS)]
     tallies: list[list[Tally]] = [[] for _ in outputs]
     for results in _replays(graph, inputs, hooks):

@@ -1,8 +1,9 @@
 """The rules for sums in any order. Adding one term at a time is the worst order, so the rules describe that."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
+from math import frexp
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,10 +15,12 @@ from npuverify.bounds.variance import (
     is_whole_arithmetic,
     of_jump,
     or_zeros,
+    raise_nonzero,
     real,
     rounding,
     square,
     total,
+    zero_unless_finite,
 )
 from npuverify.core.dtypes import FLOAT32, FloatFormat
 
@@ -35,6 +38,11 @@ DOUBTS_TOGETHER = 9  # A tie that goes either way with equal chance has a deviat
 # The sampled sums of random products stay below these multiples of the variance for random terms.
 CHANCE_MEAN_EXCESS = 3
 CHANCE_LARGEST_EXCESS = 10
+
+LEAST_LARGE_PRODUCT = 1 << 23  # multiplications
+# Between these powers of two, a sum of products neither overflows nor underflows float32.
+LARGEST_SCALED_EXPONENT = 40
+SMALLEST_SCALED_EXPONENT = -60
 
 WEIGHT_ROUNDINGS = 8  # An interpolation rounds so often in its weights and their sum.
 STEEPEST = 4  # Neighbours of opposite signs differ by twice their size, and this is that squared.
@@ -83,34 +91,72 @@ def scan(operation: Operation) -> Errors:
 
 def product(operation: Operation) -> Errors:
     """Its variance is one more call of the same step, on squares."""
-    step, operands = operation.step, operation.operands
+    step, operands, memo = operation.step, operation.operands, operation.memo
     if not operation.result.size or not step.terms or is_whole_arithmetic(operation):
         return Errors()
     run: Callable[..., np.ndarray] = np.matmul if step.name == "_int_mm" else operation.run
-    squares = [square(operand) for operand in operands]
+    is_large = step.name == "matmul" and not step.type.is_whole and step.size * step.terms >= LEAST_LARGE_PRODUCT
+    scaled = _in_float32 if is_large else _Scaled
+
+    def squares_of(place: int) -> _Scaled:
+        what = "squares in float32" if is_large else "squares"
+        return memo.once(step.operands[place], what, lambda: scaled(square(operands[place])))
+
+    squares = list(map(squares_of, range(len(operands))))
 
     def with_weights(place: int, values: np.ndarray, power: int) -> np.ndarray:
-        weights = squares if power == 2 else [np.abs(real(operand)) for operand in operands]
-        return run(*weights[:place], values, *weights[place + 1 :])
+        weights = squares if power == 2 else [_Scaled(np.abs(real(operand))) for operand in operands]
+        return _product_of(run, [*weights[:place], scaled(values), *weights[place + 1 :]])
 
     variances = enumerate(operation.variances)
     carried = total(*(_carried(operation, variance, partial(with_weights, place)) for place, variance in variances))
     if step.type.is_whole:
         return Errors(carried=carried)
-    kind = operation.model.accumulator
-    own = summation(step.terms + 1, run(*squares), operation.result, kind)
+    what = f"own errors in {operation.model.accumulator}"
+    return Errors(memo.once(step, what, lambda: _of_products(operation, _product_of(run, squares))), carried)
+
+
+class _Scaled(NamedTuple):
+    values: np.ndarray
+    factor: float = 1
+
+
+def _in_float32(sizes: np.ndarray) -> _Scaled:
+    """A product of variances needs few digits, and is twice as fast in float32. But their range must fit."""
+    largest = float(sizes.max())
+    if not 1e-200 < largest < 1e200:
+        return _Scaled(sizes)
+    factor = 2.0 ** (frexp(largest)[1] - LARGEST_SCALED_EXPONENT)
+    tiny = np.count_nonzero(sizes < factor * 2.0**SMALLEST_SCALED_EXPONENT)
+    if tiny and tiny > np.count_nonzero(sizes == 0):
+        return _Scaled(sizes)
+    return _Scaled(np.multiply(sizes, 1 / factor, out=np.empty_like(sizes, np.float32), casting="same_kind"), factor)
+
+
+def _product_of(run: Callable[..., np.ndarray], operands: Sequence[_Scaled]) -> np.ndarray:
+    result = real(run(*(operand.values for operand in operands)))
+    for operand in operands:
+        if operand.factor != 1:
+            result *= operand.factor
+    return result
+
+
+def _of_products(operation: Operation, squares: np.ndarray) -> np.ndarray:
+    """The variance that adding up the products makes."""
+    step, operands, kind = operation.step, operation.operands, operation.model.accumulator
+    own = summation(step.terms + 1, squares, operation.result, kind)
     if step.terms < LEAST_PATTERNED_TERMS:
-        return Errors(own, carried)
+        return own
     if step.name == "matmul":
         left, right = operands
         samples = [_some_rows(left), _some_rows(right.swapaxes(-1, -2) if right.ndim > 1 else right)]
     else:
         samples = [np.reshape(operand.flat[: 4 * SAMPLED_TERMS], (1, -1)) for operand in operands]
     if all(map(_is_patterned, samples)):  # Then every product rounds the same way.
-        own += worst_case(step.terms, run(*map(np.abs, operands)), kind)
-    elif step.name == "matmul":
-        own *= _excess(samples[0], samples[1], kind)
-    return Errors(own, carried)
+        own += worst_case(step.terms, operation.run(*map(np.abs, operands)), kind)
+    elif step.name == "matmul" and (excess := _excess(samples[0], samples[1], kind)) != 1:
+        own *= excess
+    return own
 
 
 def scatter_sum(operation: Operation) -> Errors:
@@ -195,9 +241,7 @@ def summation(count: Any, squares: np.ndarray, largest_partial: np.ndarray, kind
     On average a partial sum is, squared, no more than the terms' squares and half the largest one's.
     """
     typical = np.asarray(squares * count + square(largest_partial) * (np.minimum(count, LONGEST_RUN) / 2))
-    least = kind.smallest_normal**2
-    if typical.size and not typical.min() >= least * np.max(count):
-        np.maximum(typical, least * count, out=typical, where=typical > 0)
+    raise_nonzero(typical, kind.smallest_normal**2 * count, typical)
     typical *= kind.unit**2 / 3
     return typical
 
@@ -260,7 +304,7 @@ def _repeat_count(terms: np.ndarray, spacing: np.ndarray, *, may_be_scaled: bool
 
 def _is_patterned(rows: np.ndarray) -> bool:
     """Whether some row is smooth, or has so few values that their roundings do not cancel."""
-    for row in np.nan_to_num(real(rows[..., : 4 * SAMPLED_TERMS]), posinf=0, neginf=0):
+    for row in zero_unless_finite(real(rows[..., : 4 * SAMPLED_TERMS])):
         values = row[row != 0]
         if len(values) < LEAST_PATTERNED_TERMS:
             continue
@@ -275,7 +319,7 @@ def _excess(rows: np.ndarray, columns: np.ndarray, kind: FloatFormat) -> float:
     """Products may be sorted, repeat or vanish, as any terms may. A few sampled sums say by how much that counts."""
     terms = rows[:, None] * columns
     as_random = summation(terms.shape[-1], square(terms).sum(-1), terms.sum(-1), kind)
-    ratios = np.nan_to_num(row_sums(terms, kind) / as_random, posinf=0)
+    ratios = zero_unless_finite(row_sums(terms, kind) / as_random)
     return 1 if ratios.mean() < CHANCE_MEAN_EXCESS and ratios.max() < CHANCE_LARGEST_EXCESS else float(ratios.max())
 
 
@@ -305,7 +349,10 @@ def _bias(terms: np.ndarray, spacing: np.ndarray) -> np.ndarray:
 
 
 def _beyond_multiple(terms: np.ndarray, ulp: np.ndarray) -> np.ndarray:
-    return terms - np.rint(terms * (1 / ulp)) * ulp
+    multiples = terms * (1 / ulp)
+    np.rint(multiples, out=multiples)
+    multiples *= ulp
+    return np.subtract(terms, multiples, out=multiples)
 
 
 def _ulp(spacing: np.ndarray) -> np.ndarray:

@@ -1,13 +1,14 @@
 """What every rule shares: one step as a rule sees it, and the arithmetic of variances."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from msgspec import Struct, field
 
 from npuverify.bounds.device import SIGMAS, Model
+from npuverify.bounds.memo import Memo
 from npuverify.core.dtypes import FloatFormat
 from npuverify.recording.steps import Step
 
@@ -22,8 +23,7 @@ class Errors(NamedTuple):
     carried: Variance = None  # what the errors of its operands become
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Operation:
+class Operation(Struct, frozen=True, kw_only=True):
     step: Step
     run: Callable[..., np.ndarray]
     operands: Sequence[np.ndarray]
@@ -31,6 +31,7 @@ class Operation:
     result: np.ndarray
     model: Model
     has_doubt: bool  # whether an operand comes after a tie that a kernel may break the other way
+    memo: Memo = field(default_factory=Memo)
 
     @property
     def is_exact(self) -> bool:
@@ -88,13 +89,26 @@ def reach(variance: np.ndarray) -> np.ndarray:
 def rounding(values: np.ndarray, kind: FloatFormat, times: Any = 1) -> np.ndarray:
     """The variance of `times` roundings. Subnormals all have the same spacing, and zero needs no rounding."""
     squares = square(values)
-    least = kind.smallest_normal**2
-    if squares.size and not squares.min() >= least:
-        np.maximum(squares, least, out=squares, where=values != 0)
+    raise_nonzero(squares, kind.smallest_normal**2, values)
     for exponent in kind.tapers_at:
         squares[(np.abs(values) >= 2.0**exponent) | (np.abs(values) <= 2.0 ** (1 - exponent))] *= 4
     squares *= times * (kind.unit**2 / 3)
     return squares
+
+
+def raise_nonzero(squares: np.ndarray, least: Any, values: np.ndarray) -> None:
+    """In place, raise the squares of the values that are not zero to `least`."""
+    smallest = squares.min(initial=np.inf)
+    if smallest >= (least.max(initial=0) if isinstance(least, np.ndarray) else least):
+        return
+    is_nonzero = None if smallest > 0 else values != 0
+    np.maximum(squares, least, out=squares)
+    if is_nonzero is not None:
+        squares *= is_nonzero
+
+
+def zero_unless_finite(values: np.ndarray) -> np.ndarray:
+    return values if np.isfinite(values.sum()) else np.where(np.isfinite(values), values, 0)
 
 
 def ends_of_reach(values: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -113,7 +127,7 @@ def ends_of_reach(values: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray,
 def all_whole(values: np.ndarray) -> bool:
     if values.dtype.kind != "f":
         return values.dtype.kind != "c"
-    return not (values.flat[:QUICK_SAMPLE] % 1).any() and not (values % 1).any()
+    return not any(value % 1 for value in values.flat[:QUICK_SAMPLE].tolist()) and not (values % 1).any()
 
 
 def is_whole_arithmetic(operation: Operation) -> bool:

@@ -21,6 +21,7 @@ from npuverify.bundle.manifest import (
 from npuverify.bundle.model import Bundle
 from npuverify.bundle.seal import SEAL_BYTES, make_seal
 from npuverify.bundle.skeleton import Skeleton
+from npuverify.bundle.slots import Slot
 from npuverify.bundle.stored_plan import StoredPlan, restore_plan, store_plan
 from npuverify.cases.model import Case
 from npuverify.core.dtypes import dtype_of
@@ -37,18 +38,22 @@ def as_json(record: object) -> Any:
 
 
 class Writer:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, bundle_folder: Path) -> None:
         self.path = path
+        self._bundle_folder = bundle_folder
         self._skeleton = Skeleton(user_block=SEAL_BYTES)
-        self._reserved: set[str] = set()
+        self._reserved: dict[str, Slot] = {}
         path.touch()
 
-    def reserve(self, name: str, dtype: np.dtype, shape: tuple[int, ...]) -> int:
-        """The offset of a dataset that the caller fills before `finish`."""
+    def reserve(self, name: str, dtype: np.dtype, shape: tuple[int, ...]) -> Slot:
+        """A dataset that the caller fills before `finish`."""
         dataset = self._skeleton.reserve(name, _stored_as(dtype), shape)
         dataset.attrs["dtype"] = dtype_of(dtype).name
-        self._reserved.add(name)
-        return dataset.id.get_offset()
+        offset = dataset.id.get_offset()
+        slot = Slot(path=self.path, offset=offset, dtype=dtype, shape=shape, bundle_folder=self._bundle_folder)
+        slot.write(dataset.size - 1, np.zeros(1, dtype))  # The file must reach so far, whichever blocks are written.
+        self._reserved[name] = slot
+        return slot
 
     def finish(self, bundle: Bundle, manifest: Manifest) -> None:
         """Writes all of the bundle that has no room reserved, and seals the file."""
@@ -62,6 +67,8 @@ class Writer:
             self._add_target(f"expected/{name}", target)
         for name, target in bundle.regions.items():
             self._add_target(f"workspace/{name}", target)
+        for name in list(self._reserved):
+            self._give_up(name)
         with self.path.open("r+b") as file:
             file.seek(SEAL_BYTES)
             digest = write_chunks(file, self._skeleton.pieces())
@@ -69,9 +76,18 @@ class Writer:
             file.write(make_seal(manifest.format, digest))
 
     def _add_tensor(self, name: str, source: Source) -> None:
-        if name not in self._reserved:
-            dataset = self._skeleton.add(name, source, _stored_as(source.dtype))
-            dataset.attrs["dtype"] = dtype_of(source.dtype).name
+        if name in self._reserved and self._reserved[name].holds(source):
+            del self._reserved[name]
+            return
+        if name in self._reserved:
+            self._give_up(name)
+        dataset = self._skeleton.add(name, source, _stored_as(source.dtype))
+        dataset.attrs["dtype"] = dtype_of(source.dtype).name
+
+    def _give_up(self, name: str) -> None:
+        """What the blocks have written is not wanted after all, as when the reference turns out to lose its digits."""
+        del self._reserved[name]
+        self._skeleton.file.move(name, f"unused/{name}")
 
     def _add_target(self, name: str, target: Target) -> None:
         parts = {"value": target.value, "bound": target.bound, "mask": target.mask, "defined": target.defined}

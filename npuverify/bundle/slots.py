@@ -1,14 +1,17 @@
 """Room in the files of an unfinished bundle, for tensors that arrive in pieces and in any order."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from npuverify.core.files import naming_os_errors, write_array
+from npuverify.core.source import ArraySource, Source
 
 
-class Slot(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Slot:
     """The bytes of one tensor in one file. Several threads may use it at once."""
 
     path: Path
@@ -31,7 +34,12 @@ class Slot(NamedTuple):
                 raise OSError(f"{self.path.name} was cut short by another program")
         return values
 
-    def mapped(self) -> np.ndarray:
+    @cached_property
+    def array(self) -> np.ndarray:
         """The finished tensor, read-only. Only the parts that are looked at take memory."""
         with naming_os_errors(self.bundle_folder):
             return np.asarray(np.memmap(self.path, self.dtype, "r", self.offset, self.shape))
+
+    def holds(self, source: Source) -> bool:
+        is_alike = (source.dtype, source.shape) == (self.dtype, self.shape)
+        return is_alike and isinstance(source, ArraySource) and np.may_share_memory(source.flat, self.array)

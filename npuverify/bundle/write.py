@@ -42,7 +42,7 @@ class BundleWriter:
     def __init__(self, folder: Path, draft: Path) -> None:
         self._folder = folder
         self._draft = draft
-        self._golden = hdf5.Writer(draft / GOLDEN)
+        self._golden = hdf5.Writer(draft / GOLDEN, folder)
         self._reserved: set[str] = set()
 
     def reserve_raw(self, name: str, spec: Spec) -> Slot:
@@ -53,9 +53,12 @@ class BundleWriter:
         self._reserved.add(name)
         return Slot(path=path, offset=0, dtype=spec.type.numpy, shape=spec.shape, bundle_folder=self._folder)
 
-    def reserve_in_golden(self, name: str, dtype: np.dtype, shape: tuple[int, ...]) -> Slot:
-        offset = self._golden.reserve(name, dtype, shape)
-        return Slot(path=self._golden.path, offset=offset, dtype=dtype, shape=shape, bundle_folder=self._folder)
+    def reserve_input(self, name: str, spec: Spec) -> Slot:
+        return self._golden.reserve(f"input/{name}", spec.type.numpy, spec.shape)
+
+    def reserve_expected(self, name: str, dtype: np.dtype, shape: tuple[int, ...]) -> Slot:
+        """For a part of an output's answer, such as "out/bound"."""
+        return self._golden.reserve(f"expected/{name}", dtype, shape)
 
     def finish(self, bundle: Bundle, *, dense_maps: bool) -> None:
         manifest = manifest_of(bundle)

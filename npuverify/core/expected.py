@@ -1,6 +1,5 @@
 """What a reference returns: a right answer, and how far from it a correct kernel may be."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -45,14 +44,6 @@ class Expected:
 
         thread_map(narrow, slices(value.size, CHUNK))
         return replace(self, value=value, bound=bound)
-
-
-def joined_alternatives(by_start: Mapping[int, tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray] | None:
-    """Those of a tensor, from those of its blocks. Their positions already count from the start of the tensor."""
-    if not by_start:
-        return None
-    positions, values = zip(*(by_start[start] for start in sorted(by_start)))
-    return np.concatenate(positions), np.concatenate(values)
 
 
 def value_of(result: Any) -> Any:

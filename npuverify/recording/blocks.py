@@ -4,9 +4,10 @@ The cut starts at the first axes of the outputs, and is followed back to the inp
 whole in every block, so a graph is cut only as finely as that is worth it.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,9 @@ import numpy as np
 from npuverify.core.threads import slices
 from npuverify.recording.steps import MOVING_KINDS, Graph, Step, Window, c_strides, stored_value
 
-BLOCK_ELEMENTS = 1 << 17  # of the largest step. The temporaries of a rule then stay in a processor's cache.
-LEAST_BLOCKS = 4  # A smaller graph is as quick in one piece.
+BLOCK_ELEMENTS = 1 << 18  # of the largest step. The temporaries of a rule then stay in a processor's cache.
+LEAST_BLOCKS = 2  # A smaller graph is as quick in one piece.
+SHARED_COST = 1 / 8  # Blocks share the inputs that they need whole, so those only have to be read again.
 ALONG_AXES = ("sum", "scan", "running_product", "extreme", "move")
 
 Axis = int | None  # the axis along which a step is cut, or None if it is needed whole
@@ -38,10 +40,10 @@ def blocks_of(graph: Graph, inputs: Mapping[str, np.ndarray]) -> list[Block]:
     whole = Block(graph, [0] * len(graph.outputs))
     if max(step.size for step in graph.steps) < LEAST_BLOCKS * BLOCK_ELEMENTS:
         return [whole]
-    return list(_divided(whole, inputs))
+    return list(_divided(whole, cache(partial(_exact_value, inputs=inputs))))
 
 
-def _divided(block: Block, inputs: Mapping[str, np.ndarray]) -> Iterator[Block]:
+def _divided(block: Block, value_of: Callable[[Step], np.ndarray]) -> Iterator[Block]:
     """The next axis is cut only within one position of this one, so that a block stays one stretch."""
     outputs = block.graph.outputs
     axes = [next((axis for axis, extent in enumerate(output.shape) if extent > 1), None) for output in outputs]
@@ -50,7 +52,7 @@ def _divided(block: Block, inputs: Mapping[str, np.ndarray]) -> Iterator[Block]:
     if not units or any(extent % units for extent in extents):
         yield block
         return
-    cut = _Cut.of(list(zip(outputs, axes)), units, inputs)
+    cut = _Cut.of(list(zip(outputs, axes)), units, value_of)
     length = cut.units_in_a_block()
     if length >= units:
         yield block
@@ -58,7 +60,7 @@ def _divided(block: Block, inputs: Mapping[str, np.ndarray]) -> Iterator[Block]:
     for span in slices(units, length):
         starts = [start + output.size // units * span.start for start, output in zip(block.starts, outputs)]
         part = Block(cut.graph_of(span), starts)
-        yield from _divided(part, inputs) if length == 1 else [part]
+        yield from _divided(part, value_of) if length == 1 else [part]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +73,7 @@ class _Cut:
     known: Mapping[Need, np.ndarray]  # the steps that have no error, and so are worked out once for all blocks
 
     @classmethod
-    def of(cls, outputs: Sequence[Need], units: int, inputs: Mapping[str, np.ndarray]) -> "_Cut":
+    def of(cls, outputs: Sequence[Need], units: int, value_of: Callable[[Step], np.ndarray]) -> "_Cut":
         needs: dict[Need, Sequence[Need]] = {}
         known = {}
         waiting = list(outputs)
@@ -81,7 +83,7 @@ class _Cut:
                 continue
             axes = [None] * len(step.operands) if axis is None else _operand_axes(step, axis, units)
             if axis is not None and (axes is None or step.kind == "view") and _is_exact(step):
-                known[need], needs[need] = _exact_value(step, inputs), []
+                known[need], needs[need] = value_of(step), []
             else:
                 needs[need] = [(step, None)] if axes is None else list(zip(step.operands, axes))
             waiting += needs[need]
@@ -91,8 +93,9 @@ class _Cut:
     def units_in_a_block(self) -> int:
         """What every block must repeat may take as long as its own part, and no longer."""
         sizes = [step.size for step, axis in self.needs if axis is not None]
-        repeated = sum(step.size for step, axis in self.needs if axis is None)
-        return max(1, self.units * BLOCK_ELEMENTS // max(sizes), -(-self.units * repeated // sum(sizes)))
+        whole = [step for step, axis in self.needs if axis is None]
+        repeated = sum(step.size * (SHARED_COST if step.kind in ("input", "view") else 1) for step in whole)
+        return max(1, self.units * BLOCK_ELEMENTS // max(sizes), ceil(self.units * repeated / sum(sizes)))
 
     def graph_of(self, span: slice) -> Graph:
         steps: dict[Need, Step] = {}

@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from npuverify.core.arrays import to_numpy, widened
 from npuverify.core.dtypes import dtype_of
+from npuverify.recording import hollow
 from npuverify.recording.fused import FORMULAS, reduced_axes
 from npuverify.recording.in_numpy import Recorded
 from npuverify.recording.steps import MOVING_KINDS, Kind, Step, by_name
@@ -71,6 +72,10 @@ NUMBERS = ("self", "other", "exponent", "min", "max", "min_val", "max_val", "val
 NEAREST = 1  # the code of that mode of grid_sample
 CASTING_METHODS = ("to", "half", "bfloat16", "type", "type_as")
 MAKING_FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
+# These read a tensor's memory, and reach no operation of ATen on the way.
+LOOKING_METHODS = frozenset(
+    {"numpy", "tolist", "data_ptr", "untyped_storage", "__array__", "__dlpack__", "__deepcopy__", "__reduce_ex__"}
+)
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 LEAST_SLOW_PRODUCTS = 1 << 24  # A CPU multiplies 16-bit matrices up to 50 times slower than float32 ones.
 ROUNDS_INSIDE = 1.1  # A fused call whose error is this many times that of one rounding has rounded on the way.
@@ -121,9 +126,12 @@ class _Methods(TorchFunctionMode):
         self.tape = tape
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = function(*args, **(kwargs or {}))
         tape = self.tape
         name = getattr(function, "__name__", "")
+        if name in LOOKING_METHODS and not tape.is_paused:
+            with tape.paused():
+                hollow.fill(args[0], tape)
+        result = function(*args, **(kwargs or {}))
         if tape.is_paused or not args:
             return result
         if name == "numpy":
@@ -143,6 +151,7 @@ class _Operations(_Mode):
         super().__init__()
         self.tape = tape
         self.open: list[Any] = []  # the operations that are being broken down
+        self.least_hollow_size = hollow.least_hollow_size(tape)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -157,25 +166,32 @@ class _Operations(_Mode):
                     return op.impl_aten(*args, **kwargs)
             if op.is_view or op.overloadpacket.__name__ == "_unsafe_view":
                 return op(*args, **kwargs)
-            for tensor in tensors_in((args, kwargs)):
+            arguments = _named(op, args, kwargs)
+            operands = tensors_in(arguments)
+            for tensor in operands:
                 if tensor.layout != torch.strided or not tensor.is_cpu or tensor.is_quantized:
                     raise self.tape.refuse("it uses a tensor that is not a dense one in main memory")
-            arguments = _named(op, args, kwargs)
-            return self._change(op, arguments) if op._schema.is_mutable else self._compute(op, arguments)
+            return self._change(op, arguments) if _is_mutable(op) else self._compute(op, arguments, operands)
 
-    def _compute(self, op: Any, arguments: dict[str, Any]) -> Any:
+    def _compute(self, op: Any, arguments: dict[str, Any], operands: list[Tensor]) -> Any:
         tape = self.tape
         name = op.overloadpacket.__name__
         kind = _kind_of(op, arguments)
-        formula = None if kind or not all(x.numel() for x in tensors_in(arguments)[:1]) else self._formula_of(op)
+        formula = None if kind or not all(x.numel() for x in operands[:1]) else self._formula_of(op)
         # A batch norm changes its running statistics without saying so, and must do that once.
         running = {key: value for key, value in arguments.items() if key.startswith("running_") and formula}
         with tape.paused():
-            result = _own_result(op, arguments | mapped(running, _is_tensor, torch.clone))
+            is_hollow = self._stays_hollow(op, operands)
+            if is_hollow:
+                miniature = hollow.Miniature(arguments, tape)
+                result = miniature.at_full_size(_invoke(op, miniature.arguments))
+            else:
+                self._fill(operands)
+                result = _own_result(op, arguments | mapped(running, _is_tensor, torch.clone) if running else arguments)
         results = tensors_in(result)
         if not results:
             with tape.paused():
-                tape.exits += [self._read(tensor) for tensor in tensors_in(arguments)]
+                tape.exits += [self._read(tensor) for tensor in operands]
             return result
         steps = self._broken_down(op, formula, arguments, results) if formula else [None] * len(results)
         with tape.paused():
@@ -186,7 +202,22 @@ class _Operations(_Mode):
                     tensor.zero_()  # Otherwise two runs of the reference may differ.
                 if tensor.numel():
                     tape.define(tensor, step or self._step(op, kind, arguments, tensor, number))
+                    if is_hollow:
+                        tape.mark_hollow(tensor)
         return result
+
+    def _stays_hollow(self, op: Any, operands: list[Tensor]) -> bool:
+        if not hollow.may_be_hollow(op):
+            return False
+        is_in_formula = self.open and hollow.may_be_hollow(self.open[0])
+        least = hollow.LEAST_IN_A_FORMULA if is_in_formula else self.least_hollow_size
+        if hollow.largest_size(op, operands) < least and not any(map(self.tape.is_hollow, operands)):
+            return False
+        return all(tensor.numel() and not tensor.is_complex() for tensor in operands)
+
+    def _fill(self, tensors: list[Tensor]) -> None:
+        for tensor in tensors:
+            hollow.fill(tensor, self.tape)
 
     def _formula_of(self, op: Any) -> Callable[..., Any] | None:
         if op in self.open or op.namespace != "aten":
@@ -205,11 +236,7 @@ class _Operations(_Mode):
         self.open.append(op)
         try:
             with self:
-                wide = {
-                    key: value if key.startswith("running_") else _at_least_float32(value)
-                    for key, value in arguments.items()
-                }
-                twins = tensors_in(formula(wide))
+                twins = tensors_in(formula(_in_float32(arguments)))
         except (RuntimeError, TypeError, ValueError, AssertionError):
             if op.overloadpacket.__name__ in FORMULAS:
                 raise
@@ -221,8 +248,15 @@ class _Operations(_Mode):
             return [None] * len(results)
         inner = tape.steps[first_step:]
         with tape.paused():
-            pairs = [pair if _agree(*pair) else None for pair in zip(results, twins)]
-            steps = [pair and tape.cast(self._read(pair[1]), tape.dtype_name(pair[0])) for pair in pairs]
+            samples = zip(results, twins)
+            if any(map(tape.is_hollow, [*results, *twins])):
+                small = hollow.Miniature(arguments, tape).arguments
+                samples = zip(tensors_in(_invoke(op, small)), tensors_in(formula(_in_float32(small))))
+            pairs = [pair if _agree(*pair) else None for pair in samples]
+            steps = [
+                pair and tape.cast(self._read(twin), tape.dtype_name(result))
+                for pair, result, twin in zip(pairs, results, twins)
+            ]
             narrow = next((pair[0] for pair in pairs if pair and _has_rounded_inside(*pair)), None)
         # Where there is a product, the rounding of its operands is what torch's kernel adds.
         if narrow is not None and all(step.kind != "product" for step in inner):
@@ -232,8 +266,9 @@ class _Operations(_Mode):
         return steps
 
     def _as_shift(self, tensor: Tensor) -> Tensor:
-        with self.tape.paused():
-            self.tape.write(tensor, self.tape.add("shift", "shift", [self._read(tensor)], tensor))
+        if not self.tape.is_paused:
+            with self.tape.paused():
+                self.tape.write(tensor, self.tape.add("shift", "shift", [self._read(tensor)], tensor))
         return tensor
 
     def _change(self, op: Any, arguments: dict[str, Any]) -> Any:
@@ -258,7 +293,9 @@ class _Operations(_Mode):
                 elif target.shape != source.shape:
                     target.resize_(source.shape)
                 tape.adopt(target)
-                target.copy_(source)
+                if not tape.is_hollow(target):
+                    self._fill([source])
+                    target.copy_(source)
                 tape.write(target, step)
         returned = [arguments[name] for name in changed]
         return None if not op._schema.returns else returned[0] if len(returned) == 1 else tuple(returned)
@@ -273,6 +310,7 @@ class _Operations(_Mode):
             for target in targets:
                 tape.adopt(target)
             given = tensors_in(arguments)
+            self._fill(given)
             operands = [self._read(tensor) for tensor in given]
             result = _invoke(op, arguments)
             for number, tensor in enumerate([*targets, *(x for x in tensors_in(result) if not tape.knows(x))]):
@@ -477,7 +515,8 @@ def as_tensor(array: np.ndarray) -> Tensor:
 
 
 def _as_array(tensor: Tensor) -> np.ndarray:
-    return widened(to_numpy(tensor))
+    is_plain = tensor.dtype is torch.float64 and not tensor.is_neg()
+    return tensor.numpy() if is_plain else widened(to_numpy(tensor))
 
 
 def _wide(value: Any) -> Any:
@@ -489,12 +528,20 @@ def _wide(value: Any) -> Any:
     return torch.complex128 if value.is_complex else value
 
 
-def _at_least_float32(value: Any) -> Any:
+def _in_float32(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Running statistics stay the tensors that they are, since they are changed in place."""
+
     def is_narrow(item: Any) -> bool:
         dtype = item.dtype if isinstance(item, Tensor) else item
         return isinstance(dtype, torch.dtype) and dtype.is_floating_point and dtype.itemsize < 4
 
-    return mapped(value, is_narrow, lambda item: item.float() if isinstance(item, Tensor) else torch.float32)
+    def widen(item: Any) -> Any:
+        return item.float() if isinstance(item, Tensor) else torch.float32
+
+    return {
+        key: value if key.startswith("running_") else mapped(value, is_narrow, widen)
+        for key, value in arguments.items()
+    }
 
 
 def _kind_of(op: Any, arguments: Mapping[str, Any]) -> Kind | None:
@@ -521,7 +568,7 @@ def _kind_of(op: Any, arguments: Mapping[str, Any]) -> Kind | None:
 
 def _own_result(op: Any, arguments: dict[str, Any]) -> Any:
     """torch adds the products of 16-bit matrices in float32, so a large one is given to its float32 kernel."""
-    if op.overloadpacket.__name__ in ("mm", "bmm", "addmm", "baddbmm"):
+    if op.overloadpacket.__name__ in hollow.PRODUCTS:
         *_, left, right = tensors = tensors_in(arguments)
         is_narrow = {tensor.dtype for tensor in tensors} in ({torch.float16}, {torch.bfloat16})
         if is_narrow and left.numel() * right.shape[-1] >= LEAST_SLOW_PRODUCTS:
@@ -627,6 +674,11 @@ def _parameters(op: Any) -> list[tuple[str, bool, Any]]:
         (one.name, one.kwarg_only, one.default_value if one.has_default_value() else ...)
         for one in op._schema.arguments
     ]
+
+
+@cache
+def _is_mutable(op: Any) -> bool:
+    return bool(op._schema.is_mutable)
 
 
 @cache

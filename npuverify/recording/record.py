@@ -159,7 +159,7 @@ def _has_doubtful_constants(graph: Graph, has_attributes: bool) -> bool:
 
 def _run(function: Function, inputs: Inputs, arrays: Arrays, ran_as: str | None) -> Recording:
     given = _given(inputs, arrays, ran_as)
-    tape = Tape()
+    tape = Tape(inputs)
     try:
         originals = {name: tape.add("input", name, [], array) for name, array in given.items()}
         for name, array in given.items():
@@ -216,6 +216,10 @@ def _step_of(tape: Tape, result: Any) -> Step:
     if is_tensor(result) and (result.is_conj() or result.is_neg()):
         with _surroundings(tape):
             result = result.resolve_conj().resolve_neg()
+    if is_tensor(result) and tape.is_hollow(result):
+        from npuverify.recording.hollow import fill
+
+        fill(result, tape)
     return tape.read(result if is_tensor(result) else np.asarray(result))
 
 

@@ -100,6 +100,7 @@ class Step(Struct, eq=False, kw_only=True):
     slack: float = 0  # How far a constant moves if the attributes behind it are held as float32.
     format: FloatFormat | None = None  # That to which a kernel may round.
     is_unordered: bool = False  # A pick or an extreme that promises no order along its axis.
+    origin: "Step | None" = None  # In a graph with roundings: the step of the recording that has the same golden.
     number: int = field(default_factory=_numbers.__next__)  # Every step comes after its operands.
 
     @property

@@ -7,7 +7,7 @@ values may pass between NumPy and torch.
 import sys
 import weakref
 from bisect import bisect, insort
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -48,11 +48,14 @@ class _Memory:
     nbytes: int
     step: Step  # All of its elements, in the order in which they lie.
     watcher: Any  # A weak reference to its owner, whose end removes this record.
+    is_hollow: bool = False  # It does not hold those elements yet.
     reads: dict[Place, Step] = field(default_factory=dict)
 
 
 class Tape:
-    def __init__(self) -> None:
+    def __init__(self, inputs: Mapping[str, np.ndarray]) -> None:
+        self.inputs = inputs
+        self.has_hollow_memory = False
         self.steps: list[Step] = []
         self.exits: list[Step] = []  # Values that left as Python numbers, such as the conditions of branches.
         self.is_paused = False  # The recorder's own calls of a library are not recorded.
@@ -169,6 +172,23 @@ class Tape:
             window = Window(in_order, tuple(strides[axis] for axis in order), 0)
             whole = self.add("view", "view", [step], step, shape=in_order, window=window, run=window.of)
         self._keep(owner, start, nbytes, whole).reads[place] = step
+
+    def mark_hollow(self, array: Array) -> None:
+        memory = self._memory_at(self._place_of(array).address)
+        assert memory is not None
+        memory.is_hollow = self.has_hollow_memory = True
+
+    def is_hollow(self, array: Array) -> bool:
+        memory = self._memory_at(self._place_of(array).address) if self.has_hollow_memory else None
+        return memory is not None and memory.is_hollow
+
+    def take_hollow(self, array: Array) -> Step | None:
+        """If the array's memory is hollow: the step whose result the caller must now put there."""
+        memory = self._memory_at(self._place_of(array).address) if self.has_hollow_memory else None
+        if memory is None or not memory.is_hollow:
+            return None
+        memory.is_hollow = False
+        return memory.step
 
     def adopt(self, array: Array) -> None:
         """Take note of memory from outside, before the reference writes to it."""
@@ -304,7 +324,7 @@ def rounded(values: Array, dtype: Any) -> Array:
     result = values.clone() if is_tensor(values) else np.asanyarray(values).copy()
     if makes_golden.get():
         return result
-    with (tape or Tape()).paused():
+    with (tape or Tape({})).paused():
         array = to_numpy(result)
         array[...] = round_to(widened(array), name)
         if is_tensor(result) and result.device.type != "cpu":

@@ -11,6 +11,7 @@ from npuverify.core import words
 from npuverify.core.arrays import to_numpy, widened
 from npuverify.core.errors import InputError
 from npuverify.core.expected import Expected, value_of
+from npuverify.core.joining import Reserve
 from npuverify.core.precision import Precision
 from npuverify.core.target import Answer
 from npuverify.core.tensor import Spec, same_order
@@ -53,15 +54,14 @@ class Outputs:
             for name, output in self.by_name.items()
         }
 
-    def answers(self, precision: Precision, platform: str) -> dict[str, Answer]:
+    def answers(self, precision: Precision, platform: str, reserve: Reserve) -> dict[str, Answer]:
         found = {}
         dtypes = {name: output.spec.dtype for name, output in self.by_name.items() if output.needs_bound}
         if self.recording is not None and dtypes:
-            from npuverify.bounds.answers import (
-                answers_of,  # A reference that states its bounds starts faster without it.
-            )
+            # A reference that states its bounds starts faster without this.
+            from npuverify.bounds.answers import answers_of
 
-            found = answers_of(self.recording, dtypes, precision, PLATFORMS[platform])
+            found = answers_of(self.recording, dtypes, precision, PLATFORMS[platform], reserve)
         return {name: _joined(output.stated, found.get(name)) for name, output in self.by_name.items()}
 
 

@@ -1,19 +1,20 @@
 """From a case to a bundle, in memory or in a folder."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from npuverify.bundle.model import Bundle, CaseWarning
-from npuverify.bundle.write import write_bundle, writing
+from npuverify.bundle.write import writing
 from npuverify.cases.hazards import hazards_of
 from npuverify.cases.header import read_tiling_header
 from npuverify.cases.inputs import make_inputs
 from npuverify.cases.model import Case
 from npuverify.core.dtypes import canonical
 from npuverify.core.errors import InputError, choices
+from npuverify.core.joining import InMemory, Reserve
 from npuverify.core.source import ArraySource
 from npuverify.core.target import Target
 from npuverify.core.tensor import Spec
@@ -32,54 +33,54 @@ from npuverify.tiling.headers.layout import HeaderStruct
 from npuverify.tiling.split import UserSplit, names_used
 from npuverify.tiling.split_plan import plan_of_splits
 
-# The inputs, the expected outputs, and the names of the inputs that the reference uses as scratch.
-Tensors = tuple[dict[str, np.ndarray], dict[str, Target], tuple[str, ...]]
+
+class _Tensors(NamedTuple):
+    inputs: dict[str, np.ndarray]
+    outputs: dict[str, Target]
+    scratch: tuple[str, ...] = ()  # the inputs that the reference uses as scratch
+    warnings: Sequence[CaseWarning] = ()
 
 
 def build(case: Case, given: Inputs | None = None) -> Bundle:
     """`given` holds arrays to use in place of the case's own."""
-
-    untaken: list[CaseWarning] = []
-
-    def in_memory() -> Tensors:
-        check_memory(case, in_blocks=False)
-        inputs = make_inputs(case, given or {})
-        reference = Reference(case)
-        outputs = reference.outputs(inputs)
-        untaken.extend(untaken_branches(outputs.recording) if outputs.recording else ())
-        return inputs, reference.targets(outputs, inputs, case.precision), outputs.scratch
-
-    bundle = _build(case, in_memory)
-    return replace(bundle, warnings=[*bundle.warnings, *untaken])
+    return _build(case, lambda: _from_whole_inputs(case, given or {}, InMemory))
 
 
 def build_into(case: Case, folder: Path, *, dense_maps: bool) -> Bundle:
-    """Writes the bundle too: block by block, where the operator allows that."""
+    """Writes the bundle too. The answers of a large case go to its files block by block."""
     blocks = blocks_of(case)
-    if blocks is None:
-        bundle = build(case)
-        write_bundle(bundle, folder, dense_maps=dense_maps)
-        return bundle
     check_memory(case)
     with writing(folder) as writer:
-        bundle = _build(case, lambda: (*stream(case, blocks, writer), ()))
+        if blocks is None:
+            bundle = _build(case, lambda: _from_whole_inputs(case, {}, writer.reserve_expected))
+        else:
+            bundle = _build(case, lambda: _Tensors(*stream(case, blocks, writer)))
         writer.finish(bundle, dense_maps=dense_maps)
     return bundle
 
 
-def _build(case: Case, make_tensors: Callable[[], Tensors]) -> Bundle:
+def _from_whole_inputs(case: Case, given: Inputs, reserve: Reserve) -> _Tensors:
+    check_memory(case, in_blocks=False)
+    inputs = make_inputs(case, given)
+    reference = Reference(case)
+    outputs = reference.outputs(inputs)
+    warnings = untaken_branches(outputs.recording) if outputs.recording else ()
+    return _Tensors(inputs, reference.targets(outputs, inputs, case.precision, reserve), outputs.scratch, warnings)
+
+
+def _build(case: Case, make_tensors: Callable[[], _Tensors]) -> Bundle:
     """What cannot be generated is refused first."""
     plan = case.plan() if case.follows_tiler else None
     hazards = hazards_of(case) if plan else []
     header = read_tiling_header(case)
 
-    inputs, outputs, scratch = make_tensors()
+    inputs, outputs, scratch, of_recording = make_tensors()
     with case.with_error_location():
         _check_settings_are_used(case, outputs)
         if case.split and not _waits_for_a_dump(case.split, case, header):
             plan = plan_of_splits(case.split, {name: target.spec for name, target in outputs.items()}, case.shape)
             hazards = hazards_of_split(plan) if plan else []
-    warnings: list[CaseWarning] = [*unused_inputs(Reference(case), inputs)]
+    warnings: list[CaseWarning] = [*unused_inputs(Reference(case), inputs), *of_recording]
 
     with case.wrap_user_errors(), np.errstate(all="ignore"):
         derived = _derived(case, inputs)

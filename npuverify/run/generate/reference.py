@@ -7,6 +7,7 @@ import numpy as np
 from npuverify.bundle.model import tolerance_on_platform
 from npuverify.cases.model import Case
 from npuverify.core.errors import InputError
+from npuverify.core.joining import InMemory, Reserve
 from npuverify.core.precision import Precision
 from npuverify.core.target import Target
 from npuverify.operators.interface import Inputs
@@ -34,16 +35,18 @@ class Reference:
 
     def expected_in(self, block: Block, inputs: Inputs) -> dict[str, Target]:
         """From inputs that are cut to the block. For a thread: its caller is inside `wrap_user_errors`."""
-        return self._targets(outputs_in(block, self.case, inputs), inputs, self.case.precision)
+        return self._targets(outputs_in(block, self.case, inputs), inputs, self.case.precision, InMemory)
 
-    def targets(self, outputs: Outputs, inputs: Inputs, precision: Precision) -> dict[str, Target]:
+    def targets(
+        self, outputs: Outputs, inputs: Inputs, precision: Precision, reserve: Reserve = InMemory
+    ) -> dict[str, Target]:
         """Each output with its bound, for a kernel of this precision on the case's platform."""
         with self.case.wrap_user_errors(), np.errstate(all="ignore"):
-            return self._targets(outputs, inputs, precision)
+            return self._targets(outputs, inputs, precision, reserve)
 
-    def _targets(self, outputs: Outputs, inputs: Inputs, precision: Precision) -> dict[str, Target]:
+    def _targets(self, outputs: Outputs, inputs: Inputs, precision: Precision, reserve: Reserve) -> dict[str, Target]:
         targets = {}
-        for name, answer in outputs.answers(precision, self.case.platform).items():
+        for name, answer in outputs.answers(precision, self.case.platform, reserve).items():
             saturates = bool(tolerance_on_platform(self.case, name).saturate)
             targets[name] = make_target(name, outputs.by_name[name], answer, inputs=inputs, saturates=saturates)
             if outputs.recording and name in outputs.recording.results:

@@ -1,9 +1,6 @@
-"""Inputs and answers that go to a bundle's files block by block, so that memory does not grow with the case."""
+"""Calling a reference for one block of its inputs at a time, so that memory does not grow with the case."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from threading import Lock
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +10,8 @@ from npuverify.bundle.write import BundleWriter
 from npuverify.cases.inputs import input_in_pieces, make_input
 from npuverify.cases.model import Case
 from npuverify.core.errors import InputError
-from npuverify.core.expected import joined_alternatives
-from npuverify.core.source import ArraySource, Source
+from npuverify.core.joining import Joined
+from npuverify.core.source import ArraySource
 from npuverify.core.target import Target
 from npuverify.core.threads import thread_map
 from npuverify.run.generate.blocks import Block, Blocks
@@ -26,7 +23,7 @@ def stream(case: Case, blocks: Blocks, writer: BundleWriter) -> tuple[dict[str, 
     specs = case.input_specs
     on_disk = {name: _write_input(case, name, writer) for name, spec in specs.items() if blocks.are_stretches_of(spec)}
     in_memory = {name: make_input(case, name) for name in specs if name not in on_disk}
-    outputs = _Outputs(case, writer)
+    outputs = {name: _Output(case, name, writer) for name in case.declared_output_specs}
 
     def inputs_of(block: Block) -> dict[str, np.ndarray]:
         inputs = {name: block.cut_from(values, specs[name]) for name, values in in_memory.items()}
@@ -43,95 +40,58 @@ def stream(case: Case, blocks: Blocks, writer: BundleWriter) -> tuple[dict[str, 
         except InputError as error:  # a position in the message counts from the start of the block
             error.args = (f"in the block [{block}]: {error}",)
             raise
-        outputs.write(block, targets)
+        for name, target in targets.items():
+            outputs[name].write(block, target)
 
     with case.wrap_user_errors():
         thread_map(answer, blocks, "computing the reference")
-    inputs = {name: on_disk[name].mapped() if name in on_disk else in_memory[name] for name in specs}
-    return inputs, outputs.finished()
+    inputs = {name: on_disk[name].array if name in on_disk else in_memory[name] for name in specs}
+    return inputs, {name: output.finished() for name, output in outputs.items()}
 
 
 def _write_input(case: Case, name: str, writer: BundleWriter) -> Slot:
     spec = case.input_specs[name]
     raw = writer.reserve_raw(f"input/{name}.bin", spec)
-    stored = writer.reserve_in_golden(f"input/{name}", spec.type.numpy, spec.shape)
+    stored = writer.reserve_input(name, spec)
 
     def write(start: int, values: np.ndarray) -> None:
         raw.write(start, values)
         stored.write(start, values)
 
     input_in_pieces(case, name, write)
-    return raw
+    return stored
 
 
-class _Output(NamedTuple):
-    traits: Target  # all that the blocks have in common
-    raw: Slot
-    parts: Mapping[str, Slot]
-    alternatives: dict[int, tuple[np.ndarray, np.ndarray]]  # by the start of their block
-
-
-class _Outputs:
-    """The first block to arrive shows which parts each output has, such as a bound, and so how much room it needs."""
-
-    def __init__(self, case: Case, writer: BundleWriter) -> None:
+class _Output:
+    def __init__(self, case: Case, name: str, writer: BundleWriter) -> None:
         self._case = case
-        self._writer = writer
-        self._outputs: dict[str, _Output] = {}
-        self._lock = Lock()
+        self._spec = case.declared_output_specs[name]
+        self._raw = writer.reserve_raw(f"output/{name}.bin", self._spec)
+        self._joined = Joined(name, self._spec.shape, writer.reserve_expected)
+        self._kinds: dict[tuple[object, ...], Target] = {}  # a block of each kind, of which there must be one
 
-    def write(self, block: Block, targets: Mapping[str, Target]) -> None:
-        with self._lock:
-            if not self._outputs:
-                self._outputs = {name: self._reserve(target) for name, target in targets.items()}
-        for name, target in targets.items():
-            output = self._outputs[name]
-            _check_alike(target, output)
-            start = block.start_in(output.traits.spec)
-            output.raw.write(start, as_written(self._case, target, target.value.load()))
-            for part, source in _parts_of(target).items():
-                output.parts[part].write(start, source.load())
-            if target.alternatives is not None:
-                positions, values = target.alternatives
-                output.alternatives[start] = (start + positions, values)
-
-    def finished(self) -> dict[str, Target]:
-        targets = {}
-        for name, output in self._outputs.items():
-            parts = {part: ArraySource(slot.mapped()) for part, slot in output.parts.items()}
-            targets[name] = replace(
-                output.traits,
-                value=parts["value"],
-                bound=parts.get("bound"),
-                defined=parts.get("defined"),
-                alternatives=joined_alternatives(output.alternatives),
+    def write(self, block: Block, target: Target) -> None:
+        sources = {"value": target.value, "bound": target.bound, "defined": target.defined}
+        parts = {part: source.load() for part, source in sources.items() if source is not None}
+        self._kinds.setdefault((*parts, target.rms, target.any_nonfinite, target.method), target)
+        if len(self._kinds) > 1:
+            raise InputError(
+                f"reference() returned different kinds of Expected for two blocks of {target.name}. Accepted with "
+                "independent_axes(): the same rms, any_nonfinite and estimated, and a bound or `defined` in all "
+                "or in none"
             )
-        return targets
+        start = block.start_in(self._spec)
+        self._raw.write(start, as_written(self._case, target, parts["value"]))
+        self._joined.add(start, parts, target.alternatives)
 
-    def _reserve(self, target: Target) -> _Output:
-        spec = self._case.declared_output_specs[target.name]
-        parts = {}
-        for part, source in _parts_of(target).items():
-            parts[part] = self._writer.reserve_in_golden(f"expected/{target.name}/{part}", source.dtype, spec.shape)
-        return _Output(
-            traits=replace(target, spec=spec),
-            raw=self._writer.reserve_raw(f"output/{target.name}.bin", spec),
-            parts=parts,
-            alternatives={},
-        )
-
-
-def _parts_of(target: Target) -> dict[str, Source]:
-    parts = {"value": target.value, "bound": target.bound, "defined": target.defined}
-    return {part: source for part, source in parts.items() if source is not None}
-
-
-def _check_alike(target: Target, output: _Output) -> None:
-    first = output.traits
-    has_same_parts = _parts_of(target).keys() == output.parts.keys()
-    has_same_rules = (target.rms, target.any_nonfinite) == (first.rms, first.any_nonfinite)
-    if not (has_same_parts and has_same_rules and target.method == first.method):
-        raise InputError(
-            f"reference() returned different kinds of Expected for two blocks of {target.name}. Accepted with "
-            "independent_axes(): the same rms, any_nonfinite and estimated, and a bound or `defined` in all or in none"
+    def finished(self) -> Target:
+        (target,) = self._kinds.values()
+        parts = {part: ArraySource(values) for part, values in self._joined.parts.items()}
+        return replace(
+            target,
+            spec=self._spec,
+            value=parts["value"],
+            bound=parts.get("bound"),
+            defined=parts.get("defined"),
+            alternatives=self._joined.alternatives,
         )

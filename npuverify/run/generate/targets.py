@@ -53,7 +53,7 @@ def make_target(name: str, output: Output, answer: Answer, *, inputs: Inputs, sa
         target = replace(target, pattern=answer.pattern if expected.value.shape == spec.shape else None)
     if target.bound is not None and answer.strict is not None:
         target = replace(
-            target, strict_bound=Deferred(partial(_strict_bound, answer.strict, expected, spec), target.bound)
+            target, strict_bound=Deferred(partial(_strict_bound, answer.strict, target.bound, spec.dtype), target.bound)
         )
     if name in inputs:
         target = replace(target, before=ArraySource(inputs[name]))
@@ -98,17 +98,9 @@ def _checked_alternatives(
     return index[order].astype(np.int64), values[order]
 
 
-def _strict_bound(work_out: Callable[[], Expected], expected: Expected, spec: Spec) -> Source:
-    assert expected.bound is not None
-    strict = work_out().bound
-    bound = (
-        np.zeros(expected.bound.shape)
-        if strict is None
-        else np.fmin(strict.reshape(expected.bound.shape), expected.bound)
-    )
-    stored = Expected(expected.value, bound).stored(spec.dtype).bound
-    assert stored is not None
-    return ArraySource(stored.reshape(spec.shape))
+def _strict_bound(work_out: Callable[[], Expected], like: Source, dtype: str) -> Source:
+    strict = work_out().stored(dtype).bound
+    return ArraySource(np.zeros(like.shape, like.dtype) if strict is None else strict.reshape(like.shape))
 
 
 def _unordered_axis(name: str, output: Output) -> int | None:
