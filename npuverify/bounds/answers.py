@@ -113,7 +113,7 @@ class _Replays:
         self.independent: set[int] = set()  # the blocks whose errors need no trials
         self.own_errors = {name: [OwnErrors()] * len(self.blocks) for name in dtypes}
         self.unrounded: dict[int, list[Propagated]] = {}  # the strict errors of sampled blocks that round nowhere
-        # A stored bundle needs the strict bound too, and a block's two replays can share their products.
+        # A stored bundle needs the strict bound too, and a block's two replays can share much of their work.
         is_stored = reserve is not InMemory and len(self.blocks) > 1
         self.expected = self._expected_under([model, strict] if is_stored and self.graded else [model], reserve)
 

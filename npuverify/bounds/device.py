@@ -28,6 +28,7 @@ APPROXIMATED_BY = {"rsqrt": "rsqrt", "sqrt": "rsqrt", "reciprocal": "reciprocal"
 REARRANGED_MARGIN = 8  # A formula under `precision.formula` may have errors this many times those of the reference's.
 LONGEST_RUN = 1 << 16  # No kernel adds more terms than this one after another. It splits a longer sum.
 WIDE_ARITHMETIC = FLOAT64._replace(fraction_bits=51)  # The golden of a float64 kernel is no more exact than it is.
+EXPONENT_BITS = np.uint64(0x7FF << 52)  # of a float64
 
 # These give one of their operands or its sign changed, so it is the same whether they or their operands are rounded.
 CLAMPS = ("relu", "clamp", "clamp_min", "clamp_max", "hardtanh")
@@ -255,13 +256,16 @@ def rounding_weight(graph: Graph) -> float:
 def nearest(values: np.ndarray, kind: FloatFormat) -> np.ndarray:
     """Real float64 values rounded to the format, as if it had no largest value."""
     step = spacing(values, kind)
-    found = np.rint(values / step) * step
-    return found if np.isfinite(found.sum()) else np.where(np.isfinite(found), found, values)
+    found = np.asarray(values / step)
+    np.rint(found, out=found)
+    found *= step
+    return found
 
 
 def spacing(values: np.ndarray, kind: FloatFormat) -> np.ndarray:
-    exponents = np.asarray(values, np.float64).view(np.uint64) & np.uint64(0x7FF << 52)
-    binade = np.maximum(exponents.view(np.float64), kind.smallest_normal)
+    """It is finite, also where the value is not."""
+    binade = np.asarray(np.asarray(values, np.float64).view(np.uint64) & EXPONENT_BITS).view(np.float64)
+    binade.clip(kind.smallest_normal, 2.0**1023, out=binade)
     step = binade * 2.0**-kind.fraction_bits
     for exponent in kind.tapers_at:
         step = np.where((binade >= 2.0**exponent) | (binade <= 2.0**-exponent), step + step, step)

@@ -22,8 +22,8 @@ from npuverify.bounds.variance import (
     rounding,
     square,
     total,
-    zero_unless_finite,
 )
+from npuverify.core.arrays import zero_unless_finite
 
 LINEAR_VARIANCE = 1e-8  # For a relative error this small, a curve is as good as straight.
 LARGEST_EXPONENT = 89  # The exponential of more overflows float32.

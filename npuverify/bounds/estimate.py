@@ -10,8 +10,8 @@ import numpy as np
 
 from npuverify.bounds.declared import looks_random
 from npuverify.bounds.device import APPROXIMATE_ERROR, LONGEST_RUN, Model, is_held
-from npuverify.bounds.variance import Errors, Operation, all_whole, of_jump, square, zero_unless_finite
-from npuverify.core.arrays import widened
+from npuverify.bounds.variance import Errors, Operation, all_whole, of_jump, square
+from npuverify.core.arrays import widened, zero_unless_finite
 from npuverify.core.dtypes import FLOAT32, dtype_of, round_to
 
 Arrays = Sequence[np.ndarray]

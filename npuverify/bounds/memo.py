@@ -1,9 +1,9 @@
 """Costly arrays that several replays of one recording would work out alike.
 
-The blocks of a matrix product all need the same right operand, and two error models need the same product.
+The blocks of a matrix product all need the same right operand, and two error models need the same golden.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from threading import Lock, get_ident
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ from npuverify.recording.steps import Graph, Step
 
 Result = TypeVar("Result")
 
-MAX_STEPS = 200  # Keeping the products of a long loop would take more memory than its replay.
+MAX_STEPS = 64  # Keeping the values of a long loop would take more memory than its replay.
 
 
 class Memo:
@@ -20,7 +20,7 @@ class Memo:
     def __init__(self) -> None:
         self._lock = Lock()
         self._steps_by_thread: dict[int, set[Step]] = {}
-        self._entries: dict[tuple[Step, str], tuple[Lock, list[Any]]] = {}
+        self._entries: dict[tuple[Step, Hashable], tuple[Lock, list[Any]]] = {}
 
     def turn_to(self, block: Graph) -> None:
         with self._lock:
@@ -28,7 +28,7 @@ class Memo:
             in_use = set().union(*self._steps_by_thread.values())
             self._entries = {key: entry for key, entry in self._entries.items() if key[0] in in_use}
 
-    def once(self, step: Step, what: str, work_out: Callable[[], Result]) -> Result:
+    def once(self, step: Step, what: Hashable, work_out: Callable[[], Result]) -> Result:
         """`what` names something that follows from the golden of the step. The caller must not change it."""
         origin = step.origin or step
         if origin not in self._steps_by_thread.get(get_ident(), ()):

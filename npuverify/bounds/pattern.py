@@ -9,6 +9,7 @@ from math import exp, inf, prod, sqrt
 
 import numpy as np
 
+from npuverify.core.arrays import zero_unless_finite
 from npuverify.core.dtypes import dtype_of, float_format, ulp
 from npuverify.core.target import PatternLimits
 
@@ -31,8 +32,7 @@ def excess(actual: np.ndarray, expected: np.ndarray, bound: np.ndarray, dtype: s
     if dtype_of(dtype).is_float:
         size -= ulp(np.maximum(np.abs(actual), np.abs(expected)), dtype) / 2
         size[(actual == 0) & (np.abs(expected) < float_format(dtype).smallest_normal)] = 0
-    shares = np.copysign(np.maximum(size, 0) / bound, error)
-    return np.where(np.isfinite(shares), shares.clip(-1, 1), 0)
+    return zero_unless_finite(np.copysign(np.maximum(size, 0) / bound, error)).clip(-1, 1)
 
 
 class Tally:
@@ -52,7 +52,7 @@ class Tally:
         self.squares += float(np.dot(shares, shares))
         self.nonzero += int(np.count_nonzero(shares))
         self.peak = max(self.peak, float(np.abs(shares).max()))
-        for number, values in enumerate((np.where(expected < 0, -shares, shares), shares)):
+        for number, values in enumerate((shares * (1 - 2 * (expected < 0).view(np.int8)), shares)):
             self.sums["tensor"][number] += values.sum()
             for group, length in (("row", self.width), ("stretch", STRETCH)):
                 cuts = np.arange(-(start % length), len(values), length).clip(0)

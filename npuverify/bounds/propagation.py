@@ -20,8 +20,8 @@ from npuverify.bounds.variance import (
     real,
     square,
     total,
-    zero_unless_finite,
 )
+from npuverify.core.arrays import zero_unless_finite
 from npuverify.recording.steps import Graph, Step, Turn, checked, leaf_value, reachable
 
 RULES: dict[str, Callable[[Operation], Errors]] = {
@@ -201,7 +201,7 @@ class _Replay:
         operands = [state.value for state in states]
         if not states:
             operands = [self.memo.once(step, "value", partial(leaf_value, step, self.inputs))]
-        is_costly = step.kind == "product"
+        is_costly = step.kind in ("product", "elementwise", "extreme", "sum")
         result = checked(step, self.memo.once(step, "value", partial(run, *operands)) if is_costly else run(*operands))
         variances = [
             self._calibrated(one, state) if jumps else state.variance for one, state in zip(step.operands, states)

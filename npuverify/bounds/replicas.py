@@ -11,7 +11,7 @@ from npuverify.bounds.device import Model, nearest
 from npuverify.bounds.pattern import LEAST_LINES, SCATTER_MARGIN, SHAPES, Tally, excess
 from npuverify.bounds.sums import scatter_sum
 from npuverify.bounds.variance import Operation, or_zeros
-from npuverify.core.arrays import widened
+from npuverify.core.arrays import widened, zero_unless_finite
 from npuverify.core.dtypes import dtype_of, round_to
 from npuverify.core.target import PatternLimits
 from npuverify.recording.steps import CannotRecord, Graph, Hook, Step
@@ -171,15 +171,15 @@ def _rounding(number: int, biases: Biases, model: Model) -> Hook:
 def _sharing(number: int, biases: Biases, lines: int) -> Hook:
     """It rounds only at the steps that have few elements, and gives the others their bias."""
 
-    def error_of(step: Step, values: np.ndarray, random: np.random.Generator) -> np.ndarray | float:
+    def error_of(step: Step, values: np.ndarray, random: np.random.Generator) -> np.ndarray | None:
         if step.size < lines:
             return _rounding_error(step, values, random, is_scaled=number % 2 == 1)
-        return biases[step][0] * values + biases[step][1] * np.abs(values) if step in biases else 0.0
+        return biases[step][0] * values + biases[step][1] * np.abs(values) if step in biases else None
 
     return _hook(number, error_of)
 
 
-def _hook(number: int, error_of: Callable[[Step, np.ndarray, np.random.Generator], np.ndarray | float]) -> Hook:
+def _hook(number: int, error_of: Callable[[Step, np.ndarray, np.random.Generator], np.ndarray | None]) -> Hook:
     """In all replicas but the first, the errors of each step get a sign at random, since a kernel may leave any out."""
     random = np.random.default_rng(number)
 
@@ -188,8 +188,9 @@ def _hook(number: int, error_of: Callable[[Step, np.ndarray, np.random.Generator
         if step.kind != "round" or step.type.is_complex or not step.size:
             return values
         error = error_of(step, values, random)
-        if not np.isfinite(np.sum(error)):
-            error = np.where(np.isfinite(error), error, 0)
+        if error is None:
+            return values
+        error = zero_unless_finite(error)
         return values + error if not number or random.random() < 0.5 else values - error
 
     return hook
@@ -198,22 +199,22 @@ def _hook(number: int, error_of: Callable[[Step, np.ndarray, np.random.Generator
 def _rounding_error(step: Step, values: np.ndarray, random: np.random.Generator, *, is_scaled: bool) -> np.ndarray:
     """A kernel may round scaled values, as one does that divides by a sum only later. A table is rounded already."""
     assert step.format is not None
-    error = nearest(values, step.format) - values
+    rounded = nearest(values, step.format)
     if step.name != "table" and (step.name == "number" or not is_scaled):
-        return error
+        return rounded - values
     scale = random.uniform(1, 2)
-    is_exact = values % 1 == 0 if step.name == "table" else error == 0
-    return np.where(is_exact, 0, nearest(values * scale, step.format) / scale - values)
+    is_inexact = values % 1 != 0 if step.name == "table" else rounded != values
+    return (nearest(values * scale, step.format) / scale - values) * is_inexact
 
 
 def _bias(values: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """The mean relative error for each of SHAPES, or zero where chance explains it."""
     sample = slice(None, None, 1 + values.size // BIAS_SAMPLE | 1)
     values, errors = values.reshape(-1)[sample], errors.reshape(-1)[sample]
-    relative = np.nan_to_num(errors / values, posinf=0, neginf=0)
-    shapes = np.array([relative, np.where(values < 0, -relative, relative)])
-    means = shapes.mean(1)
-    return np.where(np.abs(means) * len(values) ** 0.5 > BIASED * shapes.std(1), means, 0)
+    relative = zero_unless_finite(errors / values)
+    means = np.array([relative.sum(), relative @ np.copysign(1, values)]) / len(values)
+    variances = relative @ relative / len(values) - means**2
+    return np.where(means**2 * len(values) > BIASED**2 * variances, means, 0)
 
 
 def _rms(samples: Sequence[np.ndarray] | Sequence[float]) -> np.ndarray:

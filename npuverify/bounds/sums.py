@@ -20,8 +20,8 @@ from npuverify.bounds.variance import (
     rounding,
     square,
     total,
-    zero_unless_finite,
 )
+from npuverify.core.arrays import zero_unless_finite
 from npuverify.core.dtypes import FLOAT32, FloatFormat
 
 LEAST_PATTERNED_TERMS = 32  # In a shorter sum, even the worst case is within the bound for random terms.
@@ -57,13 +57,24 @@ def reduction(operation: Operation) -> Errors:
     carried = _carried(operation, operation.variances[0], lambda x, _: x.sum(step.axes).reshape(result.shape))
     own = None
     if not step.type.is_whole and count > 1:
-        rows = np.moveaxis(terms, step.axes, range(-len(step.axes), 0)).reshape(-1, count)
-        may_be_scaled = step.name == "mean" and count.bit_count() > 1  # A power of two changes no rounding.
-        own = row_sums(rows, operation.model.accumulator, may_be_scaled=may_be_scaled).reshape(result.shape)
+        own = _once(operation, _of_additions)
     if step.name == "sum" or count == 1:
         return Errors(own, carried)
     own = or_zeros(result, own) / count**2 + rounding(result, operation.model.compute, DIVISION_ROUNDINGS)
     return Errors(own, None if carried is None else carried / count**2)
+
+
+def _of_additions(operation: Operation) -> np.ndarray:
+    step, (terms,), result = operation.step, operation.operands, operation.result
+    count = terms.size // result.size
+    rows = np.moveaxis(terms, step.axes, range(-len(step.axes), 0)).reshape(-1, count)
+    may_be_scaled = step.name == "mean" and count.bit_count() > 1  # A power of two changes no rounding.
+    return row_sums(rows, operation.model.accumulator, may_be_scaled=may_be_scaled).reshape(result.shape)
+
+
+def _once(operation: Operation, own_error: Callable[[Operation], np.ndarray]) -> np.ndarray:
+    """The error of adding up is the same in all models that have the same accumulator."""
+    return operation.memo.once(operation.step, operation.model.accumulator, partial(own_error, operation))
 
 
 def scan(operation: Operation) -> Errors:
@@ -96,24 +107,18 @@ def product(operation: Operation) -> Errors:
         return Errors()
     run: Callable[..., np.ndarray] = np.matmul if step.name == "_int_mm" else operation.run
     is_large = step.name == "matmul" and not step.type.is_whole and step.size * step.terms >= LEAST_LARGE_PRODUCT
-    scaled = _in_float32 if is_large else _Scaled
-
-    def squares_of(place: int) -> _Scaled:
-        what = "squares in float32" if is_large else "squares"
-        return memo.once(step.operands[place], what, lambda: scaled(square(operands[place])))
-
-    squares = list(map(squares_of, range(len(operands))))
+    power_of = _power_in_float32 if is_large else _power
+    squares = [memo.once(one, power_of, partial(power_of, x, 2)) for one, x in zip(step.operands, operands)]
 
     def with_weights(place: int, values: np.ndarray, power: int) -> np.ndarray:
         weights = squares if power == 2 else [_Scaled(np.abs(real(operand))) for operand in operands]
-        return _product_of(run, [*weights[:place], scaled(values), *weights[place + 1 :]])
+        return _product_of(run, [*weights[:place], power_of(values, 1), *weights[place + 1 :]])
 
     variances = enumerate(operation.variances)
     carried = total(*(_carried(operation, variance, partial(with_weights, place)) for place, variance in variances))
     if step.type.is_whole:
         return Errors(carried=carried)
-    what = f"own errors in {operation.model.accumulator}"
-    return Errors(memo.once(step, what, lambda: _of_products(operation, _product_of(run, squares))), carried)
+    return Errors(_once(operation, lambda _: _of_products(operation, _product_of(run, squares))), carried)
 
 
 class _Scaled(NamedTuple):
@@ -121,16 +126,23 @@ class _Scaled(NamedTuple):
     factor: float = 1
 
 
-def _in_float32(sizes: np.ndarray) -> _Scaled:
+def _power(values: np.ndarray, power: int) -> _Scaled:
+    return _Scaled(square(values) if power == 2 else values)
+
+
+def _power_in_float32(values: np.ndarray, power: int) -> _Scaled:
     """A product of variances needs few digits, and is twice as fast in float32. But their range must fit."""
-    largest = float(sizes.max())
-    if not 1e-200 < largest < 1e200:
-        return _Scaled(sizes)
-    factor = 2.0 ** (frexp(largest)[1] - LARGEST_SCALED_EXPONENT)
-    tiny = np.count_nonzero(sizes < factor * 2.0**SMALLEST_SCALED_EXPONENT)
-    if tiny and tiny > np.count_nonzero(sizes == 0):
-        return _Scaled(sizes)
-    return _Scaled(np.multiply(sizes, 1 / factor, out=np.empty_like(sizes, np.float32), casting="same_kind"), factor)
+    largest = float(max(values.max(), -values.min()))
+    if not 1e-100 < largest < 1e100:
+        return _power(values, power)
+    factor = 2.0 ** (frexp(largest)[1] - LARGEST_SCALED_EXPONENT // power)
+    narrow = np.multiply(values, 1 / factor, out=np.empty_like(values, np.float32), casting="same_kind")
+    if power == 2:
+        narrow *= narrow
+    tiny = np.count_nonzero(narrow < 2.0**SMALLEST_SCALED_EXPONENT)
+    if tiny and tiny > np.count_nonzero(values == 0):
+        return _power(values, power)
+    return _Scaled(narrow, factor**power)
 
 
 def _product_of(run: Callable[..., np.ndarray], operands: Sequence[_Scaled]) -> np.ndarray:
@@ -289,7 +301,7 @@ def _repeat_count(terms: np.ndarray, spacing: np.ndarray, *, may_be_scaled: bool
     sample = terms if count <= SAMPLED_TERMS else terms[..., _sampled_positions(count)]
     size = sample.shape[-1]
     steps = sample / _ulp(np.asarray(spacing)[..., None])
-    levels = np.rint(LEVELS_PER_ULP * steps)
+    levels = np.rint(LEVELS_PER_ULP * steps).astype(np.int64).astype(np.int32)  # The low bits sort much faster.
     if not may_be_scaled:
         levels[steps == np.rint(steps)] = 0
     levels.sort()

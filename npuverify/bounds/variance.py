@@ -107,10 +107,6 @@ def raise_nonzero(squares: np.ndarray, least: Any, values: np.ndarray) -> None:
         squares *= is_nonzero
 
 
-def zero_unless_finite(values: np.ndarray) -> np.ndarray:
-    return values if np.isfinite(values.sum()) else np.where(np.isfinite(values), values, 0)
-
-
 def ends_of_reach(values: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The least and the greatest value that a kernel may have, in the type of `values`."""
     step = reach(variance)

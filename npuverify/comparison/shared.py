@@ -8,6 +8,7 @@ import numpy as np
 from npuverify.bounds.pattern import Tally, excess
 from npuverify.comparison.elements import Comparison
 from npuverify.comparison.failures import SharedError
+from npuverify.core.arrays import have_same_values
 from npuverify.core.dtypes import ulp
 from npuverify.core.source import ArraySource, Source, chunks_of
 
@@ -19,7 +20,7 @@ def shared_error(comparison: Comparison) -> tuple[SharedError, Comparison] | Non
     target = comparison.target
     if target.pattern is None or target.bound is None or comparison.tolerance.rule != "bound":
         return None
-    if target.own is not None and all(map(np.array_equal, chunks_of(comparison.actual), chunks_of(target.own))):
+    if target.own is not None and all(map(have_same_values, chunks_of(comparison.actual), chunks_of(target.own))):
         return None
     tally = Tally(target.spec.shape)
     with np.errstate(all="ignore"):

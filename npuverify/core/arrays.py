@@ -8,6 +8,7 @@ from npuverify.core.dtypes import DTYPES, dtype_of
 from npuverify.core.packing import from_device
 
 FLOAT4_PAIRS = "torch.float4_e2m1fn_x2"  # two elements to a byte, along the last axis
+QUICK_SAMPLE = 1024  # Most tensors that differ do so within their first elements.
 
 
 def is_tensor(value: object) -> bool:
@@ -70,9 +71,15 @@ def widened(array: np.ndarray) -> np.ndarray:
         return array.astype(np.complex128 if dtype.is_complex else np.float64, copy=False)
 
 
+def zero_unless_finite(values: np.ndarray) -> np.ndarray:
+    is_finite = np.isfinite(values)
+    return values if is_finite.all() else np.where(is_finite, values, 0)
+
+
 def have_same_values(first: Any, second: Any) -> bool:
     """Their dtypes and shapes may differ, and NaN equals NaN."""
     first, second = (np.ascontiguousarray(to_numpy(values)).reshape(-1) for values in (first, second))
     if first.dtype == second.dtype and np.array_equal(first.view(np.uint8), second.view(np.uint8)):
         return True
-    return np.array_equal(widened(first), widened(second), equal_nan=True)
+    parts = (slice(QUICK_SAMPLE), slice(None)) if first.size == second.size else (slice(None),)
+    return all(np.array_equal(widened(first[part]), widened(second[part]), equal_nan=True) for part in parts)

@@ -4,7 +4,7 @@ torch has decompositions of its own, but some are looser, and many import its co
 """
 
 from collections.abc import Callable, Mapping
-from math import pi, sqrt
+from math import inf, pi, sqrt
 from typing import Any
 
 import torch
@@ -69,6 +69,20 @@ def variance_and_mean(arguments: Arguments, as_shift: AsShift) -> tuple[Tensor, 
 
 def variance(arguments: Arguments, as_shift: AsShift) -> Tensor:
     return variance_and_mean(arguments, as_shift)[0]
+
+
+def vector_norm(arguments: Arguments, as_shift: AsShift) -> Tensor:
+    values, order, keepdim = arguments["self"], arguments["ord"], arguments["keepdim"]
+    axes = reduced_axes(values, arguments["dim"])
+    values = values.to(arguments["dtype"] or values.dtype)
+    sizes = values if order == 2 and not values.is_complex() else values.abs()
+    if order == 2:
+        return (sizes * sizes).sum(axes, keepdim).sqrt()
+    if order in (inf, -inf):
+        return sizes.amax(axes, keepdim) if order > 0 else sizes.amin(axes, keepdim)
+    if order in (0, 1):
+        return (sizes if order else sizes != 0).sum(axes, keepdim, dtype=sizes.dtype)
+    return sizes.pow(order).sum(axes, keepdim).pow(1 / order)
 
 
 def layer_norm(arguments: Arguments, as_shift: AsShift) -> tuple[Tensor, Tensor, Tensor]:
@@ -154,6 +168,7 @@ FORMULAS: dict[str, Callable[[Arguments, AsShift], Any]] = {
     "baddbmm": product_with_bias,
     "var": variance,
     "var_mean": variance_and_mean,
+    "linalg_vector_norm": vector_norm,
     "native_layer_norm": layer_norm,
     "convolution": convolution_with_bias,
     "index_add": weighted_index_add,

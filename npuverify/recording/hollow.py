@@ -32,7 +32,8 @@ PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
 KEEPING_EXTENTS = frozenset(
     """
     mm bmm addmm baddbmm _to_copy clone masked_fill tril triu sum mean amax amin var var_mean cumsum gelu softplus
-    _softmax _log_softmax _softmax_backward_data native_layer_norm _scaled_dot_product_flash_attention_for_cpu
+    linalg_vector_norm _softmax _log_softmax _softmax_backward_data native_layer_norm
+    _scaled_dot_product_flash_attention_for_cpu
     """.split()  # noqa: SIM905
 )
 
@@ -122,7 +123,7 @@ def _in_own_dtype(step: Step, run: Callable[..., np.ndarray], operands: list[np.
     values = values.astype(np.float32, copy=False)
     if step.type.bits == 32 or step.kind in ("input", *MOVING_KINDS):
         return values
-    tensor = torch.from_numpy(np.require(values, requirements="CW"))  # torch converts ten times as fast as NumPy.
+    tensor = torch.from_numpy(np.require(values, requirements=["C", "W"]))  # torch converts ten times as fast as NumPy.
     return tensor.to(getattr(torch, step.dtype)).float().numpy()
 
 

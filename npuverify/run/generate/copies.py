@@ -20,7 +20,7 @@ def with_copies(target: Target, golden: np.ndarray, recording: "Recording") -> T
     An input of another dtype needs a conversion, which saturates. A cast to a wider float and back needs none.
     """
     spec = target.spec
-    if not spec.type.can_saturate or np.isfinite(golden).all():
+    if not spec.type.can_saturate or np.isfinite([golden.min(initial=0), golden.max(initial=0)]).all():
         return target
     from npuverify.recording.steps import MOVING_KINDS, CannotRecord, Graph, Step
 
