@@ -98,7 +98,6 @@ class Example:
         self.notes: list[str] = []
         self.fixed = self._checked(fixed)
         self.written = {*bundle.outputs, *bundle.scratch}
-        self.is_estimated = any(target.estimated for target in bundle.outputs.values())
         self.has_infinity = any(np.isinf(widened(target.value.load())).any() for target in bundle.outputs.values())
         self.axes = self._learn()
         self.tensor_axes = [axis for axis in self.axes if not axis.is_attribute and not axis.is_joint]

@@ -38,7 +38,7 @@ class Failure:
     variation: Variation
     outcome: Outcome
     conditions: dict[Axis, Condition] = field(default_factory=dict)
-    is_rare: bool = False  # With other data, the least size of a condition passes.
+    is_rare: bool = False  # With other data, it starts to fail at another size.
     needs_dirty_memory: bool = False
     history: str = ""  # for a failure that depends on earlier launches: when it comes
     after: Variation | None = None
@@ -62,7 +62,9 @@ class Failure:
         reasons = [str(self.conditions[one.axis]) if one.axis in self.conditions else one.text for one in changes]
         reasons += ["new memory is not zero"] if self.needs_dirty_memory else []
         if reasons:
-            return f"{verb} when {' and '.join(reasons)}" + (", but only on some data" if self.is_rare else "")
+            return f"{verb} when {' and '.join(reasons)}" + (
+                ", but that size depends on the data" if self.is_rare else ""
+            )
         return f"{verb} on other data like the example's" if self.variation.draw else f"{verb} on the example itself"
 
     @property

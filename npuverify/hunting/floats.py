@@ -17,7 +17,7 @@ Alteration = Callable[[np.ndarray, Random], np.ndarray]
 
 MAX_SAMPLE = 4096
 MAX_LEVELS = 8  # A tensor with no more values than this is a mask or a code, and gets no others.
-LEAST_EVIDENCE = 8  # elements. Fewer have a structure by chance.
+LEAST_EVIDENCE = 8  # Fewer elements than this may have a structure by chance.
 RARE = 0.02
 
 
@@ -76,7 +76,7 @@ class Data:
 
     @cached_property
     def sample(self) -> np.ndarray:
-        """Ascending, from the least to the largest."""
+        """It ascends from the least value to the largest."""
         ordered = np.sort(widened(self.example), None)
         return ordered[np.linspace(0, ordered.size - 1, min(ordered.size, MAX_SAMPLE)).astype(int)]
 
@@ -115,7 +115,7 @@ class Data:
         return values
 
     def alterations(self, *, allows_ties: bool, is_logit: bool, thresholds: list[float]) -> dict[str, Alteration]:
-        """By what they do, the most telling first. A tensor that is all negative is a logarithm, and stays so."""
+        """The most telling come first. A tensor that is all negative is a logarithm, and stays so."""
         if not self.is_continuous:
             return {}
         spread = float(self.sample.std() or abs(self.sample[0]))

@@ -89,8 +89,10 @@ class Inquiry:
 
         if self._attempt(rest).status == "pass":
             rule = self.failure.conditions[axis] = condition_of(axis, change.size, axis.size_in(rest.sized), fails)
-            # A long axis may do no more than make a rare value likely.
-            self.failure.is_rare |= rule.least > 1 and fails(rule.least, rest.draw + FRESH) is False
+            # A long axis may do no more than make a rare value likely. With other data, the edge then lies elsewhere.
+            if rule.least > axis.step and not rule.sizes:
+                draw = rest.draw + FRESH
+                self.failure.is_rare |= fails(rule.least, draw) is False or bool(fails(rule.least - axis.step, draw))
 
     def _reduced(self, start: Variation, axes: Sequence[Axis], holds_for: Callable[[Case], bool]) -> Variation:
         """The same changes to a smaller base. The failure takes the outcome of that."""

@@ -14,7 +14,6 @@ from npuverify.bundle.model import Bundle
 from npuverify.cases.model import Case
 from npuverify.core.arrays import widened
 from npuverify.core.errors import InputError
-from npuverify.core.source import ArraySource
 from npuverify.dumps import Dump
 from npuverify.hunting.example import Example, Variation
 from npuverify.recording.record import Recording
@@ -31,14 +30,15 @@ from npuverify.run.launchers.kernel_call import Request, Results, call_kernel
 from npuverify.run.launchers.log import last_words
 from npuverify.run.result import CaseRun, RunError
 
-# "invalid" is a variation that was not launched, or that proves nothing. "costly" is one that is too large.
-Status = Literal["pass", "fail", "refused", "invalid", "costly"]
+# An "invalid" variation was not launched, or proves nothing. A "costly" one is too large. A "borderline" one is outside
+# its bound by so little that it is no finding.
+Status = Literal["pass", "fail", "refused", "invalid", "costly", "borderline"]
 
-LEAST_COST_LIMIT = 4e6  # elements of all the reference's steps
-MAX_COST_FACTOR = 4  # of the example's
-HEADROOM = 4  # between any value of the reference and the largest of its dtype
+LEAST_COST_LIMIT = 4e6  # It counts the elements of all the reference's steps.
+MAX_COST_FACTOR = 4  # A variation may cost this many times as much as the example.
+HEADROOM = 4  # This factor lies between any value of the reference and the largest of its dtype.
 LARGEST_SAFE = 1e18  # Its square still fits a float32.
-CLEAR_FAILURE = 3  # times its limit. A smaller error must come again with other data.
+CLEAR_FAILURE = 3  # An error below this many times its limit may be borderline.
 # torch_npu raises RuntimeError for everything, with ACL's code. Those from 507000 are the runtime's, such as 507015 for
 # an exception on an AI core. A bad parameter has a code that starts with 1, and a tiler's refusal one from 561000.
 DEVICE_FAULT = re.compile(r"error code is 507\d{3}|CUDA error: (an illegal|misaligned|device-side assert)")
@@ -54,13 +54,10 @@ class Outcome:
     seconds: float = 0  # The launch took so long.
 
     @property
-    def mishap(self) -> str | None:
-        return self.run.error.mishap if self.run and self.run.error else None
-
-    @property
     def symptom(self) -> str:
         """What kind of failure it is."""
-        return self.mishap or ("changed input" if self.run and self.run.changed_inputs else "mismatch")
+        mishap = self.run and self.run.error and self.run.error.mishap
+        return mishap or ("changed input" if self.run and self.run.changed_inputs else "mismatch")
 
 
 class DeviceLost(Exception):
@@ -92,9 +89,11 @@ class Launches:
     def attempt(self, variation: Variation, *, is_poisoned: bool = True) -> Outcome:
         """It fails only if the variation is fair and the failure is no accident of rounding."""
         outcome = self._attempt(variation, is_poisoned)
-        if outcome.status == "fail" and variation != self.example.itself and _is_marginal(outcome):
-            again = self._attempt(replace(variation, draw=variation.draw + 1), is_poisoned)
-            return outcome if again.status == "fail" else Outcome(status="invalid")
+        if outcome.status != "fail" or variation == self.example.itself or not _is_marginal(outcome):
+            return outcome
+        other_data = replace(variation, draw=variation.draw + 1)
+        if self._is_narrow_arithmetic(outcome) or self._attempt(other_data, is_poisoned).status != "fail":
+            return Outcome(status="borderline")
         return outcome
 
     def explained(self, outcome: Outcome) -> Outcome:
@@ -109,60 +108,30 @@ class Launches:
             return Outcome(status="costly")
         is_example = variation == self.example.itself
         try:
-            case, inputs = self.example.call(variation)
-            bundle, recording = self._golden(case, inputs, is_example=is_example)
+            bundle = _built(*self.example.call(variation))
+            if not is_example:
+                self._check_golden(bundle)
+            self.count += 1
+            started = time.monotonic()
+            outcome = self._launch_with_files(bundle) if self.takes_files else self._launch(bundle, is_poisoned)
+            outcome = replace(outcome, seconds=time.monotonic() - started)
+            if outcome.symptom == "crash" and isinstance(self.launcher, InProcessLauncher):
+                raise DeviceLost(variation, outcome)
+            return self._confirmed(outcome, bundle) if outcome.status == "fail" and not is_example else outcome
         except InputError:
             if is_example:
                 raise
             return Outcome(status="invalid")
-        self.count += 1
-        started = time.monotonic()
-        outcome = self._launch(bundle, is_poisoned)
-        outcome = replace(outcome, seconds=time.monotonic() - started)
-        if outcome.mishap == "crash" and isinstance(self.launcher, InProcessLauncher) and not outcome.results:
-            raise DeviceLost(variation, outcome)
-        if outcome.status != "fail" or is_example:
-            return outcome
-        try:
-            return self._confirmed(outcome, recording, inputs)
-        except InputError:
-            return Outcome(status="invalid")
 
-    def _golden(
-        self, case: Case, inputs: dict[str, np.ndarray], *, is_example: bool
-    ) -> tuple[Bundle, Recording | None]:
-        """For a function it skips the checks that only a failure needs."""
-        if is_example or not case.operator.is_function or self.takes_files:
-            bundle, recording = _built(case, inputs), None
-            results = [target.value.load() for target in bundle.outputs.values()]
-            if not is_example:
-                self._check_results(results)
-        else:
-            reference = Reference(case)
-            outputs = reference.outputs(inputs, is_checked=self.example.is_estimated)
-            recording = outputs.recording
-            assert recording is not None
-            self._check_results(list(recording.own.values()))
-            bundle = Bundle(
-                case=case,
-                operator=case.operator.name,
-                input_specs=case.input_specs,
-                inputs={name: ArraySource(values) for name, values in inputs.items()},
-                outputs=reference.targets(outputs, inputs, case.precision),
-                scratch=(*case.scratch, *outputs.scratch),
-            )
-        if not is_example and any(target.fault for target in bundle.outputs.values()):
-            raise InputError("the reference itself overflows or loses its digits")
-        return bundle, recording
-
-    def _check_results(self, results: list[np.ndarray]) -> None:
-        for values in map(widened, results):
+    def _check_golden(self, bundle: Bundle) -> None:
+        for target in bundle.outputs.values():
+            values = widened(target.value.load())
             if not values.size or np.isnan(values).any() or (np.isinf(values).any() and not self.example.has_infinity):
                 raise InputError("a result is empty or not finite")
+            if target.fault:
+                raise InputError("the reference itself overflows or loses its digits")
 
     def _launch(self, bundle: Bundle, is_poisoned: bool) -> Outcome:
-        if self.takes_files:
-            return self._launch_with_files(bundle)
         request = replace(Request.of(bundle), is_poisoned=is_poisoned)
         log = self.work / "launch.log"
         log.write_bytes(b"")
@@ -195,10 +164,16 @@ class Launches:
             return Outcome(status="invalid", reason=str(error))
         return Outcome(status="fail" if run.mismatched else "pass", run=run, bundle=bundle, results=results)
 
-    def _launch_with_files(self, bundle: Bundle) -> Outcome:
+    def _launch_with_files(self, bundle: Bundle, judging: JudgeOptions | None = None) -> Outcome:
         """A command refuses a variation with an exit status. A signal, a hang or a fault on the device is a finding."""
         folder = self.work / "launch"
-        run = run_case(bundle.case, self.launcher, RunOptions(work=self.work), built=bundle, folder=folder)
+        run = run_case(
+            bundle.case,
+            self.launcher,
+            RunOptions(work=self.work, judge=judging or JudgeOptions()),
+            built=bundle,
+            folder=folder,
+        )
         shutil.rmtree(folder, ignore_errors=True)  # A case that is refused early has none.
         run = replace(run, log=None)
         if run.error is None:
@@ -210,32 +185,52 @@ class Launches:
             return Outcome(status="fail", run=run, bundle=bundle)
         return Outcome(status="refused", reason=": ".join([run.error.message, *run.last_words[-1:]]))
 
-    def _confirmed(self, outcome: Outcome, recording: Recording | None, inputs: dict[str, np.ndarray]) -> Outcome:
-        """Judged again as `gate` would. Raises InputError if the variation is not a fair one after all."""
-        assert outcome.bundle is not None and outcome.run is not None
-        case = outcome.bundle.case
-        bundle = _built(case, inputs) if recording else outcome.bundle
-        if case.operator.is_function:
-            recording = recording or Reference(case).outputs(inputs).recording
-            assert recording is not None
-            check_is_fair(bundle, recording)
-        if outcome.results is None or outcome.run.error:
-            return replace(outcome, bundle=bundle)
-        run = _judged(bundle, outcome.results, JudgeOptions(explain=False))
+    def _confirmed(self, outcome: Outcome, bundle: Bundle) -> Outcome:
+        """These checks cost too much for each launch. Raises InputError if the variation is not fair after all."""
+        if bundle.case.operator.is_function:
+            fair_recording(bundle)
         # A fixed tolerance was chosen for the example, and may not suit other sizes and scales.
         is_fixed = any(bundle.tolerance_of(name).rule not in ("bound", "exact") for name in bundle.outputs)
-        by_bound = JudgeOptions(explain=False, settings={"rule": "bound"})
-        fails = run.mismatched and (not is_fixed or _judged(bundle, outcome.results, by_bound).mismatched)
-        return replace(outcome, status="fail" if fails else "pass", run=run, bundle=bundle)
+        is_judged = outcome.run is not None and outcome.run.error is None
+        if is_fixed and is_judged and not self._fails_too(outcome, bundle, {"rule": "bound"}):
+            return replace(outcome, status="pass")
+        return outcome
+
+    def _is_narrow_arithmetic(self, outcome: Outcome) -> bool:
+        """Whether it passes once the kernel may round each step to the 16 bits of its inputs.
+
+        A kernel that does so often passes the example, and is then just outside the bound at some other shapes.
+        """
+        assert outcome.bundle is not None
+        case = outcome.bundle.case
+        narrow = {spec.dtype for spec in case.input_specs.values()} & {"float16", "bfloat16"}
+        if not narrow or case.precision.compute:
+            return False
+        wider = replace(case, precision=replace(case.precision, compute=min(narrow)))
+        inputs = {name: outcome.bundle.inputs[name].load() for name in case.input_specs}
+        try:
+            return not self._fails_too(outcome, _built(wider, inputs), {})
+        except InputError:  # The operator declares its own bound.
+            return False
+
+    def _fails_too(self, outcome: Outcome, bundle: Bundle, settings: dict[str, Any]) -> bool:
+        """Judge the same launch in another way. A command's results are not kept, so it is launched again."""
+        judging = JudgeOptions(explain=False, settings=settings)
+        if outcome.results is None:
+            return self._launch_with_files(bundle, judging).status == "fail"
+        return _judged(bundle, outcome.results, judging).mismatched
 
 
-def check_is_fair(bundle: Bundle, recording: Recording) -> None:
-    """Raise InputError unless the reference's own run stays far from overflow, keeps its digits and passes."""
+def fair_recording(bundle: Bundle) -> Recording:
+    """Raises InputError unless the reference's own run stays far from overflow, keeps its digits and passes."""
+    recording = Reference(bundle.case).outputs(bundle.input_arrays()).recording
+    assert recording is not None
     _check_is_far_from_overflow(recording)
     own = {name: bundle.as_written(name, widened(values)) for name, values in recording.own.items()}
     has_fault = any(target.fault for target in bundle.outputs.values())
     if has_fault or _judged(bundle, Results(own, {}), JudgeOptions(explain=False)).mismatched:
         raise InputError("the reference's own run does not pass")
+    return recording
 
 
 def _built(case: Case, inputs: dict[str, np.ndarray]) -> Bundle:

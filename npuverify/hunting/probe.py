@@ -24,7 +24,7 @@ OVERWRITING_MOVES = ("put", "scatter", "copy", "setitem")  # parts of the names 
 
 
 class Probe:
-    """For a case whose operator is a function. `recording` is that of the example."""
+    """It needs a case whose operator is a function. `recording` is that of the example."""
 
     def __init__(self, case: Case, inputs: Inputs, recording: Recording) -> None:
         self.case = case
@@ -33,7 +33,7 @@ class Probe:
         self.graph = Graph([*recording.results.values(), *recording.exits])
 
     def results(self, inputs: Inputs, case: Case | None = None) -> Results | None:
-        """From a plain run. None if the reference refuses. Of `case`, only the attributes and absent inputs count."""
+        """The results of a plain run, or None if the reference refuses. The shapes in `case` do not count."""
         return self._ask(own_results, inputs, case, self.recording.ran_as)
 
     def recorded(self, inputs: Inputs, case: Case) -> Recording | None:

@@ -34,8 +34,7 @@ class Tally:
     refusals: Counter[str] = field(default_factory=Counter)  # by the kernel's message
     refused_changes: list[Change] = field(default_factory=list)  # those that it refused on their own
     too_slow: dict[Axis, int] = field(default_factory=dict)  # the size from which an axis is left out
-    costly: int = 0
-    invalid: int = 0
+    by_status: Counter[Status] = field(default_factory=Counter)
 
 
 class Search:
@@ -173,11 +172,8 @@ class Search:
             raise InputError(f"cannot judge the example: {outcome.reason}")
         if self._passed and outcome.status in ("pass", "fail"):
             tally.by_trigger.update({change.trigger for change in variation.changes} or {"state"})
+        tally.by_status[outcome.status] += 1
         match outcome.status:
-            case "costly":
-                tally.costly += 1
-            case "invalid":
-                tally.invalid += 1
             case "refused":
                 tally.refusals[outcome.reason.partition("\n")[0]] += 1
             case "pass":

@@ -12,10 +12,9 @@ from npuverify.cases.suite import load_case
 from npuverify.cases.write import inline_yaml
 from npuverify.core.arrays import widened
 from npuverify.core.errors import InputError
-from npuverify.hunting.launches import check_is_fair
+from npuverify.hunting.launches import fair_recording
 from npuverify.hunting.probe import Probe
 from npuverify.run.generate.build import build
-from npuverify.run.generate.reference import Reference
 
 Entry = dict[str, Any]
 
@@ -69,11 +68,8 @@ def _probe_if_fair(shared: Mapping[str, Any], entry: Entry) -> Probe | None:
     try:
         case = load_case({**shared, "cases": [entry]})
         bundle = build(case)
-        inputs = bundle.input_arrays()
-        recording = Reference(case).outputs(inputs).recording
-        assert recording is not None
-        check_is_fair(bundle, recording)
+        recording = fair_recording(bundle)
     except (InputError, MemoryError):
         return None
     is_finite = all(np.isfinite(widened(values)).all() for values in recording.own.values())
-    return Probe(case, inputs, recording) if is_finite else None
+    return Probe(case, bundle.input_arrays(), recording) if is_finite else None

@@ -74,7 +74,7 @@ def hunt_of(search: Search) -> Hunt:
         refused=search.tally.refusals.total(),
         findings=tuple(findings),
         tried={trigger: search.tally.by_trigger[trigger] for trigger in TRIGGERS},
-        too_costly=search.tally.costly,
+        too_costly=search.tally.by_status["costly"],
         notes=(*_tally_lines(search), *search.notes),
         is_interrupted=search.is_interrupted,
     )
@@ -105,9 +105,15 @@ def _tally_lines(search: Search) -> list[str]:
         lines.append(f"The kernel refused {tally.refusals.total():,} of the launches: {_listed(reasons)}.")
     if tally.refused_changes:
         lines.append(f"It refuses a call in which {_listed([change.text for change in tally.refused_changes])}.")
-    if tally.costly or tally.invalid:
+    costly, invalid, borderline = (tally.by_status[status] for status in ("costly", "invalid", "borderline"))
+    if borderline:
         lines.append(
-            f"Left out: {words.count(tally.costly, 'variation')} for their cost, and {tally.invalid:,} that the "
+            f"Just outside the bound: {borderline:,} of the launches. They are no findings, since 16-bit arithmetic "
+            "explains them or other data passed."
+        )
+    if costly or invalid:
+        lines.append(
+            f"Left out: {words.count(costly, 'variation')} for their cost, and {invalid:,} that the "
             "reference refuses or that prove nothing."
         )
     return lines
