@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import product
 from typing import Any
 from zlib import crc32
 
@@ -18,7 +19,7 @@ from npuverify.core.dtypes import round_to
 from npuverify.core.errors import InputError, choices
 from npuverify.explore.axes import Axis, key_of, numbers, stated_axes, tensor_bytes
 from npuverify.explore.branches import Trial
-from npuverify.hunting.floats import Alteration, Data
+from npuverify.hunting.floats import Alteration, Data, keep_chosen_finite
 from npuverify.hunting.integers import Bounded, bounded_in, has_effect, may_steer
 from npuverify.hunting.probe import Inputs, Probe
 from npuverify.hunting.ties import TOTAL, Ties
@@ -229,6 +230,9 @@ class FunctionExample(Example):
             is_new = variation.draw or (draws_integers if is_steering else spec.shape != self.inputs[name].shape)
             values = self._values(name, spec.shape, variation, is_new=bool(is_new) and name not in self.fixed)
             inputs[name] = np.array(round_to(np.asarray(values), spec.dtype), order="C")
+        altered = {change.target for change in variation.changes if change.alter}
+        for name, index in product(altered & inputs.keys(), self.bounded.keys() & inputs.keys()):
+            keep_chosen_finite(inputs[name], inputs[index])
         case = replace(case, shape={name: size for name, size in case.shape.items() if not name.endswith(TOTAL)})
         if variation == self.itself:
             return case, inputs

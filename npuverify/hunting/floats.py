@@ -142,6 +142,15 @@ class Data:
         return found
 
 
+def keep_chosen_finite(x: np.ndarray, index: np.ndarray) -> None:
+    """If the index names one element of each row, as a target does, that element is not left out with -inf.
+
+    The loss would be infinite, which a reference for its gradient does not show.
+    """
+    if x.ndim and index.shape == x.shape[:-1]:
+        x[(np.arange(x.shape[-1]) == index[..., None]) & np.isneginf(widened(x))] = 0
+
+
 def _some(x: np.ndarray, random: Random) -> np.ndarray:
     """A few elements, and at least one."""
     chance = np.asarray(random.random(x.shape))
