@@ -16,14 +16,19 @@ class Condition:
     modulus: int | None = None  # Only sizes that are no multiple of it fail.
     least: int = 1
     most: float = inf
+    other_than: int | None = None  # This is the one size that passes.
     sizes: tuple[int, ...] = ()  # If no rule fits, these are the sizes that were seen to fail.
 
     def holds(self, size: int) -> bool:
+        if self.other_than:
+            return size != self.other_than
         if self.sizes:
             return size in self.sizes
         return self.least <= size <= self.most and (self.modulus is None or size % self.modulus != 0)
 
     def __str__(self) -> str:
+        if self.other_than:
+            return f"{self.axis} != {self.other_than}"
         if self.sizes or self.least == self.most:
             shown = ", ".join(map(str, self.sizes[:MAX_LISTED] or [self.least]))
             return f"{self.axis} is {shown}" if len(self.sizes) < 2 else f"{self.axis} is one of some sizes ({shown})"
@@ -78,4 +83,6 @@ def condition_of(axis: Axis, failing: int, passing: int, fails: Callable[[int], 
             if all(map(rule.holds, bad)) and not any(map(rule.holds, good)):
                 below = max((size for size in good if size < least and size % modulus), default=None)
                 return rule if below is None else replace(rule, least=edge(least, below, modulus))
+    if good == [passing]:
+        return Condition(axis=axis.name, other_than=passing)
     return Condition(axis=axis.name, least=bad[0], sizes=tuple(bad))

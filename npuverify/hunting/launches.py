@@ -12,6 +12,7 @@ import numpy as np
 
 from npuverify.bundle.model import Bundle
 from npuverify.cases.model import Case
+from npuverify.comparison.tensor import TensorResult
 from npuverify.core.arrays import widened
 from npuverify.core.errors import InputError
 from npuverify.dumps import Dump
@@ -38,6 +39,7 @@ LEAST_COST_LIMIT = 4e6  # It counts the elements of all the reference's steps.
 MAX_COST_FACTOR = 4  # A variation may cost this many times as much as the example.
 HEADROOM = 4  # This factor lies between any value of the reference and the largest of its dtype.
 LARGEST_SAFE = 1e18  # Its square still fits a float32.
+SMALLEST_SAFE = 1e-34  # A result below this may have been subnormal on the way.
 CLEAR_FAILURE = 3  # An error below this many times its limit may be borderline.
 # torch_npu raises RuntimeError for everything, with ACL's code. Those from 507000 are the runtime's, such as 507015 for
 # an exception on an AI core. A bad parameter has a code that starts with 1, and a tiler's refusal one from 561000.
@@ -89,7 +91,11 @@ class Launches:
     def attempt(self, variation: Variation, *, is_poisoned: bool = True) -> Outcome:
         """It fails only if the variation is fair and the failure is no accident of rounding."""
         outcome = self._attempt(variation, is_poisoned)
-        if outcome.status != "fail" or variation == self.example.itself or not _is_marginal(outcome):
+        if outcome.status != "fail" or variation == self.example.itself:
+            return outcome
+        if _is_underflow(outcome):
+            return Outcome(status="invalid")
+        if not _is_marginal(outcome):
             return outcome
         other_data = replace(variation, draw=variation.draw + 1)
         if self._is_narrow_arithmetic(outcome) or self._attempt(other_data, is_poisoned).status != "fail":
@@ -259,12 +265,22 @@ def _judged(bundle: Bundle, results: Results, options: JudgeOptions) -> CaseRun:
     return replace(_run_of(bundle), judgement=judgement, changed_inputs=names)
 
 
+def _wrong_results(outcome: Outcome) -> list[TensorResult]:
+    judgement = outcome.run.judgement if outcome.run and outcome.symptom == "mismatch" else None
+    return [tensor.result for tensor in judgement.failed] if judgement else []
+
+
 def _is_marginal(outcome: Outcome) -> bool:
-    judgement = outcome.run.judgement if outcome.run else None
-    if judgement is None or outcome.symptom != "mismatch":
-        return False
-    figures = [tensor.result.statistics for tensor in judgement.failed]
-    return all(one.limit_used < CLEAR_FAILURE and not one.nan and one.inf == one.expected_inf for one in figures)
+    figures = [result.statistics for result in _wrong_results(outcome)]
+    return bool(figures) and all(
+        one.limit_used < CLEAR_FAILURE and not one.nan and one.inf == one.expected_inf for one in figures
+    )
+
+
+def _is_underflow(outcome: Outcome) -> bool:
+    """A kernel that multiplies in another order loses other digits at the low end of float32."""
+    worst = [result.worst for result in _wrong_results(outcome)]
+    return bool(worst) and all(one and 0 < abs(one.actual) + abs(one.expected) < SMALLEST_SAFE for one in worst)
 
 
 def _check_is_far_from_overflow(recording: Recording) -> None:
