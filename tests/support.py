@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
+import h5py
 import pytest
 from click.testing import CliRunner
 
@@ -97,3 +98,18 @@ def write(path, text):
 def need(module):
     """An optional dependency. CI sets NPUVERIFY_REQUIRE_ALL, so that nothing is skipped there."""
     return import_module(module) if os.environ.get("NPUVERIFY_REQUIRE_ALL") else pytest.importorskip(module)
+
+
+def bundle_contents(folder):
+    """Every file and dataset that a reader of the bundle uses."""
+    nv.open_bundle(folder)
+    found = {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*") if path.suffix != ".h5"}
+
+    def note(name, item):
+        found[name] = [dict(item.attrs)]
+        if isinstance(item, h5py.Dataset):
+            found[name] += [item.dtype, item.shape, bytes(item[()])]
+
+    with h5py.File(folder / "golden.h5") as file:
+        file.visititems(note)
+    return {name: item for name, item in found.items() if not str(name).startswith("unused")}

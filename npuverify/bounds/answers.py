@@ -108,6 +108,7 @@ class _Replays:
             if model.base.unit >= strict.base.unit
             and not _has_same_errors(Graph([step]), model, Graph([strict_step]), strict)
         ]
+        self.expected: dict[tuple[Model, str], Expected] = {}
         # What the blocks show, under the model.
         self.doubted: set[str] = set()  # the outputs that come after a tie which a kernel may break the other way
         self.independent: set[int] = set()  # the blocks whose errors need no trials
@@ -115,13 +116,13 @@ class _Replays:
         self.unrounded: dict[int, list[Propagated]] = {}  # the strict errors of sampled blocks that round nowhere
         # A stored bundle needs the strict bound too, and a block's two replays can share much of their work.
         is_stored = reserve is not InMemory and len(self.blocks) > 1
-        self.expected = self._expected_under([model, strict] if is_stored and self.graded else [model], reserve)
+        self._work_out([model, strict] if is_stored and self.graded else [model], reserve)
 
     def answers(self) -> dict[str, Answer]:
         answers = {}
         for (name, dtype), step in zip(self.dtypes.items(), self.graph.outputs):
             opaque = sorted({one.name for one in Graph([step]).steps if is_estimated(one)})
-            expected = self.expected[self.model][name]
+            expected = self.expected[self.model, name]
             answer = Answer(
                 expected=expected,
                 method="estimated" if opaque else "propagated",
@@ -136,10 +137,14 @@ class _Replays:
                 raise CannotRecord("it changes its arrays in a way that cannot be seen")
         return answers
 
-    def _expected_under(self, models: Sequence[Model], reserve: Reserve) -> dict[Model, dict[str, Expected]]:
+    def _work_out(self, models: Sequence[Model], reserve: Reserve) -> None:
         memo = Memo()
         if len(self.blocks) == 1:
-            return {model: self._expected_in(0, model, memo) for model in models}
+            for model in models:
+                self.expected |= {(model, name): one for name, one in self._expected_in(0, model, memo).items()}
+            return
+        if not all(block.is_contiguous for block in self.blocks):
+            reserve = InMemory
         # An integer keeps its type, so that one which its dtype cannot hold is refused later.
         is_narrowed = {name: not dtype_of(dtype).is_whole for name, dtype in self.dtypes.items()}
         joined = {
@@ -152,26 +157,20 @@ class _Replays:
             block = self.blocks[number]
             memo.turn_to(block.graph)
             for model in models:
-                for (name, expected), start in zip(self._expected_in(number, model, memo).items(), block.starts):
+                for (name, expected), corner in zip(self._expected_in(number, model, memo).items(), block.corners):
                     stored = expected.stored(self.dtypes[name]) if is_narrowed[name] else expected
                     if model is self.model:
-                        joined[model, name].add(
-                            start, {"value": stored.value, "bound": stored.bound}, stored.alternatives
-                        )
+                        joined[model, name].add(corner, {"value": stored.value, "bound": stored.bound})
                     elif name in self.graded:
-                        joined[model, name].add(start, {"strict_bound": stored.bound}, stored.alternatives)
-
-        def whole(model: Model, name: str) -> Expected:
-            parts = joined[model, name].parts
-            value = (
-                joined[self.model, name].parts["value"]
-                if self.model in models
-                else self.expected[self.model][name].value
-            )
-            return Expected(value, parts.get("bound", parts.get("strict_bound")), joined[model, name].alternatives)
+                        joined[model, name].add(corner, {"strict_bound": stored.bound})
+                    joined[model, name].add_alternatives(corner, stored.value.shape, stored.alternatives)
 
         thread_map(add, range(len(self.blocks)), "computing the reference")
-        return {model: {name: whole(model, name) for name in self.dtypes} for model in models}
+        for (model, name), whole in joined.items():
+            parts = whole.parts
+            value = parts["value"] if model is self.model else self.expected[self.model, name].value
+            bound = parts.get("bound" if model is self.model else "strict_bound")
+            self.expected[model, name] = Expected(value, bound, whole.alternatives)
 
     def _rounded(self, block: Block, model: Model) -> Graph:
         if block.graph is self.plain:
@@ -193,15 +192,13 @@ class _Replays:
             self.doubted.update(name for name, one in zip(self.dtypes, found) if one.has_doubt)
             if not found[0].is_measured:
                 self.independent.add(number)
-            for (name, dtype), stretch in zip(self.dtypes.items(), block.stretches):
-                self.own_errors[name][number] = OwnErrors.of(self._own[name][stretch], expected[name], dtype)
+            for (name, dtype), box in zip(self.dtypes.items(), block.boxes):
+                self.own_errors[name][number] = OwnErrors.of(
+                    np.asarray(self.recording.own[name][box]), expected[name], dtype
+                )
         elif number in self._sample and all(step.kind != "round" for step in graph.steps):
             self.unrounded[number] = found
         return expected
-
-    @cached_property
-    def _own(self) -> dict[str, np.ndarray]:
-        return {name: self.recording.own[name].reshape(-1) for name in self.dtypes}
 
     def _stored(self, output: Step, found: Propagated, dtype: str) -> Expected:
         if dtype_of(dtype).is_whole:
@@ -219,17 +216,17 @@ class _Replays:
         return stored_as(dtype, found.value, _rearranged(error) if self.model.is_rearranged else error)
 
     def _strict_expected(self, name: str) -> Expected:
-        if self.strict not in self.expected:
+        if (self.strict, name) not in self.expected:
             with np.errstate(all="ignore"):
-                self.expected |= self._expected_under([self.strict], InMemory)
-        return self.expected[self.strict][name]
+                self._work_out([self.strict], InMemory)
+        return self.expected[self.strict, name]
 
     @cached_property
     def _patterned(self) -> set[str]:
         """The outputs whose bounds allow for narrow roundings, and that are large enough to be judged as a whole."""
         names = set()
         for name, output in zip(self.dtypes, self.graph.outputs):
-            is_large = self.expected[self.model][name].bound is not None and output.size >= LEAST_ELEMENTS
+            is_large = self.expected[self.model, name].bound is not None and output.size >= LEAST_ELEMENTS
             is_narrow = any(
                 step.kind == "round" or self.model.adds_in_own_dtype(step) for step in Graph([output]).steps
             )
@@ -255,16 +252,16 @@ class _Replays:
             one_sided = propagate(block.graph, inputs, in_own_arithmetic, is_independent=is_independent)
         steps = self._rounded(block, self.model).outputs
         outputs = {}
-        for (name, dtype), step, stretch, found in zip(self.dtypes.items(), steps, block.stretches, one_sided):
-            bound = self.expected[self.model][name].bound
+        for (name, dtype), step, box, found in zip(self.dtypes.items(), steps, block.boxes, one_sided):
+            bound = self.expected[self.model, name].bound
             if name in self._patterned and bound is not None and step.size >= LEAST_ELEMENTS:
                 outputs[name] = Judged(
                     step=step,
                     dtype=dtype,
                     golden=real(found.value).reshape(-1),
-                    bound=real(bound.reshape(-1)[stretch]),
+                    bound=real(bound[box]).reshape(-1),
                     one_sided=found.error,
-                    own=None if self.own_errors[name][number].outside else self._own[name][stretch],
+                    own=None if self.own_errors[name][number].outside else self.recording.own[name][box].reshape(-1),
                 )
         return dict(zip(outputs, pattern_limits(list(outputs.values()), inputs, self.model, blocks=len(self.blocks))))
 

@@ -94,6 +94,8 @@ class OwnRun:
 
 def is_the_reference(recording: Recording, name: str, golden: np.ndarray) -> bool:
     """Whether a plain call in float64 is not much nearer to the own run than to the golden."""
+    if recording.is_own_replayed:  # Such a call would not fit in memory.
+        return True
     try:
         called = widened(in_float64(recording.function, recording.inputs, recording.arrays)[name])
     except Exception:  # A reference need not take float64, and then nothing speaks against the recording.

@@ -26,11 +26,17 @@ class Slot:
             file.seek(self.offset + start * self.dtype.itemsize)
             write_array(file, values)
 
-    def read(self, start: int, stop: int) -> np.ndarray:
-        values = np.empty(stop - start, self.dtype)
+    def write_box(self, corner: tuple[int, ...], values: np.ndarray) -> None:
+        """The box must be one stretch of the tensor."""
+        self.write(int(np.ravel_multi_index(corner, self.shape)), values)
+
+    def read_box(self, corner: tuple[int, ...], shape: tuple[int, ...]) -> np.ndarray:
+        """The box must be one stretch of the tensor."""
+        start = int(np.ravel_multi_index(corner, self.shape))
+        values = np.empty(shape, self.dtype)
         with naming_os_errors(self.bundle_folder), self.path.open("rb") as file:
             file.seek(self.offset + start * self.dtype.itemsize)
-            if file.readinto(values.view(np.uint8).data) != values.nbytes:
+            if file.readinto(values.reshape(-1).view(np.uint8).data) != values.nbytes:
                 raise OSError(f"{self.path.name} was cut short by another program")
         return values
 

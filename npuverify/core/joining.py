@@ -12,7 +12,7 @@ Alternatives = tuple[np.ndarray, np.ndarray]
 class Room(Protocol):
     """For one tensor. What is never written is zero."""
 
-    def write(self, start: int, values: np.ndarray) -> None: ...
+    def write_box(self, corner: tuple[int, ...], values: np.ndarray) -> None: ...
 
     @property
     def array(self) -> np.ndarray: ...
@@ -21,26 +21,30 @@ class Room(Protocol):
 Reserve = Callable[[str, np.dtype, tuple[int, ...]], Room]  # It takes a name such as "out/bound".
 
 
+def box_at(corner: tuple[int, ...], shape: tuple[int, ...]) -> tuple[slice, ...]:
+    return tuple(slice(start, start + extent) for start, extent in zip(corner, shape))
+
+
 class InMemory:
     def __init__(self, name: str, dtype: np.dtype, shape: tuple[int, ...]) -> None:
         self.array = np.zeros(shape, dtype)
 
-    def write(self, start: int, values: np.ndarray) -> None:
-        self.array.reshape(-1)[start : start + values.size] = values.reshape(-1)
+    def write_box(self, corner: tuple[int, ...], values: np.ndarray) -> None:
+        self.array[box_at(corner, values.shape)] = values
 
 
 class Joined:
-    """Blocks arrive from several threads, in any order. Each is one stretch of the output's elements."""
+    """Blocks arrive from several threads, in any order. Each is one box of the output's elements."""
 
     def __init__(self, name: str, shape: tuple[int, ...], reserve: Reserve) -> None:
         self._name = name
         self._shape = shape
         self._reserve = reserve
         self._rooms: dict[str, Room] = {}
-        self._alternatives: dict[int, Alternatives] = {}  # by the start of their block
+        self._alternatives: dict[tuple[int, ...], Alternatives] = {}  # by the corner of their block
         self._lock = Lock()
 
-    def add(self, start: int, parts: Mapping[str, np.ndarray | None], alternatives: Alternatives | None) -> None:
+    def add(self, corner: tuple[int, ...], parts: Mapping[str, np.ndarray | None]) -> None:
         """A part, such as the bound, gets its room when the first block brings it."""
         present = {part: values for part, values in parts.items() if values is not None}
         with self._lock:
@@ -48,9 +52,13 @@ class Joined:
                 if part not in self._rooms:
                     self._rooms[part] = self._reserve(f"{self._name}/{part}", values.dtype, self._shape)
         for part, values in present.items():
-            self._rooms[part].write(start, values)
-        if alternatives is not None:
-            self._alternatives[start] = (start + alternatives[0], alternatives[1])
+            self._rooms[part].write_box(corner, values)
+
+    def add_alternatives(self, corner: tuple[int, ...], shape: tuple[int, ...], found: Alternatives | None) -> None:
+        """Their flat positions are those in a box of this shape."""
+        if found is not None:
+            coordinates = [start + axis for start, axis in zip(corner, np.unravel_index(found[0], shape))]
+            self._alternatives[corner] = (np.ravel_multi_index(coordinates, self._shape), found[1])
 
     @property
     def parts(self) -> dict[str, np.ndarray]:
@@ -60,5 +68,6 @@ class Joined:
     def alternatives(self) -> Alternatives | None:
         if not self._alternatives:
             return None
-        positions, values = zip(*(self._alternatives[start] for start in sorted(self._alternatives)))
-        return np.concatenate(positions), np.concatenate(values)
+        positions, values = map(np.concatenate, zip(*map(self._alternatives.__getitem__, sorted(self._alternatives))))
+        order = np.argsort(positions, kind="stable")
+        return positions[order], values[order]

@@ -1,22 +1,27 @@
 """Cutting a graph into blocks that can be replayed one at a time, such as heads, batch entries or query rows.
 
-The cut starts at the first axes of the outputs, and is followed back to the inputs. A step that cannot be cut is taken
+The cut starts at an axis of each output, and is followed back to the inputs. A step that cannot be cut is taken
 whole in every block, so a graph is cut only as finely as that is worth it.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
-from math import ceil
+from functools import cache, cached_property, partial
+from itertools import islice, product
+from math import ceil, prod
 from typing import NamedTuple
 
 import numpy as np
 
+from npuverify.core.joining import box_at
 from npuverify.core.threads import slices
 from npuverify.recording.steps import MOVING_KINDS, Graph, Step, Window, c_strides, stored_value
 
 BLOCK_ELEMENTS = 1 << 18  # of the largest step. The temporaries of a rule then stay in a processor's cache.
 LEAST_BLOCKS = 2  # A smaller graph is as quick in one piece.
+UNEVEN_STEPS = 16  # The usual step of a block has at least one in so many of BLOCK_ELEMENTS.
+FINE_ENOUGH = 1 / 4  # of the blocks that a graph is worth
+MAX_TRIES = 16
 SHARED_COST = 1 / 8  # Blocks share the inputs that they need whole, so those only have to be read again.
 ALONG_AXES = ("sum", "scan", "running_product", "extreme", "move")
 
@@ -25,58 +30,85 @@ Need = tuple[Step, Axis]
 
 
 class Block(NamedTuple):
-    """A graph for one stretch of each output's elements."""
+    """A graph for one box of each output's elements."""
 
     graph: Graph
-    starts: Sequence[int]  # the flat position of each stretch
+    corners: Sequence[tuple[int, ...]]  # where each box starts
+    is_contiguous: bool = True  # whether each box is one stretch of its output, in C order
 
     @property
-    def stretches(self) -> list[slice]:
-        return [slice(start, start + output.size) for start, output in zip(self.starts, self.graph.outputs)]
+    def boxes(self) -> list[tuple[slice, ...]]:
+        return [box_at(corner, output.shape) for corner, output in zip(self.corners, self.graph.outputs)]
 
 
 def blocks_of(graph: Graph, inputs: Mapping[str, np.ndarray]) -> list[Block]:
     """A graph that is small, or that has no independent axis, is its own only block."""
-    whole = Block(graph, [0] * len(graph.outputs))
-    if max(step.size for step in graph.steps) < LEAST_BLOCKS * BLOCK_ELEMENTS:
+    whole = Block(graph, [(0,) * len(output.shape) for output in graph.outputs])
+    if not all(output.size for output in graph.outputs):
         return [whole]
     return list(_divided(whole, cache(partial(_exact_value, inputs=inputs))))
 
 
 def _divided(block: Block, value_of: Callable[[Step], np.ndarray]) -> Iterator[Block]:
-    """The next axis is cut only within one position of this one, so that a block stays one stretch."""
-    outputs = block.graph.outputs
-    axes = [next((axis for axis, extent in enumerate(output.shape) if extent > 1), None) for output in outputs]
-    extents = [0 if axis is None or not output.size else output.shape[axis] for output, axis in zip(outputs, axes)]
-    units = min(extents)
-    if not units or any(extent % units for extent in extents):
+    """A further axis is cut only within one position of this one, so that a box stays one stretch where it can."""
+    cut = _best_cut(block.graph, value_of)
+    if cut is None:
         yield block
         return
-    cut = _Cut.of(list(zip(outputs, axes)), units, value_of)
-    length = cut.units_in_a_block()
-    if length >= units:
-        yield block
-        return
-    for span in slices(units, length):
-        starts = [start + output.size // units * span.start for start, output in zip(block.starts, outputs)]
-        part = Block(cut.graph_of(span), starts)
-        yield from _divided(part, value_of) if length == 1 else [part]
+    for span in slices(cut.units, cut.units_in_a_block):
+        corners = [
+            (*corner[:axis], corner[axis] + output.shape[axis] // cut.units * span.start, *corner[axis + 1 :])
+            for corner, (output, axis) in zip(block.corners, cut.outputs)
+        ]
+        part = Block(cut.graph_of(span), corners, block.is_contiguous and cut.is_along_first_axes)
+        yield from _divided(part, value_of) if cut.units_in_a_block == 1 else [part]
+
+
+def _best_cut(graph: Graph, value_of: Callable[[Step], np.ndarray]) -> "_Cut | None":
+    """The first that is fine enough, or else the finest."""
+    wanted = _most_blocks([step.size for step in graph.steps])
+    if wanted < LEAST_BLOCKS:
+        return None
+    finest, most = None, 1.0
+    for axes in _axes_to_try([output.shape for output in graph.outputs]):
+        cut = _Cut.of(list(zip(graph.outputs, axes)), value_of)
+        count = cut.units / cut.units_in_a_block
+        if cut.units_in_a_block == 1 or count > max(1, wanted * FINE_ENOUGH):
+            return cut
+        if count > most:
+            finest, most = cut, count
+    return finest
+
+
+def _axes_to_try(shapes: Sequence[tuple[int, ...]]) -> Iterator[tuple[int, ...]]:
+    """One axis of each output, the first ones first. Each extent must be a multiple of the shortest."""
+    long_axes = [[axis for axis, extent in enumerate(shape) if extent > 1] for shape in shapes]
+    for axes in islice(product(*long_axes), MAX_TRIES):
+        extents = [shape[axis] for shape, axis in zip(shapes, axes)]
+        if not any(extent % min(extents) for extent in extents):
+            yield axes
+
+
+def _most_blocks(sizes: Sequence[int]) -> float:
+    """Each step of each block costs some time in Python, so a long loop of small steps is not worth cutting."""
+    return min(max(sizes), UNEVEN_STEPS * sum(sizes) / len(sizes)) / BLOCK_ELEMENTS
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Cut:
     """Each axis that is cut has the same number of equal `units`."""
 
-    outputs: Sequence[Need]
+    outputs: Sequence[tuple[Step, int]]
     units: int
     needs: Mapping[Need, Sequence[Need]]  # what each step needs of its operands, in the order of the steps
     known: Mapping[Need, np.ndarray]  # the steps that have no error, and so are worked out once for all blocks
 
     @classmethod
-    def of(cls, outputs: Sequence[Need], units: int, value_of: Callable[[Step], np.ndarray]) -> "_Cut":
+    def of(cls, outputs: Sequence[tuple[Step, int]], value_of: Callable[[Step], np.ndarray]) -> "_Cut":
+        units = min(step.shape[axis] for step, axis in outputs)
         needs: dict[Need, Sequence[Need]] = {}
         known = {}
-        waiting = list(outputs)
+        waiting: list[Need] = list(outputs)
         while waiting:
             need = step, axis = waiting.pop()
             if need in needs:
@@ -90,12 +122,17 @@ class _Cut:
         in_order = sorted(needs, key=lambda need: (need[0].number, need[1] is not None))
         return cls(outputs=outputs, units=units, needs={need: needs[need] for need in in_order}, known=known)
 
+    @property
+    def is_along_first_axes(self) -> bool:
+        return all(prod(step.shape[:axis]) == 1 for step, axis in self.outputs)
+
+    @cached_property
     def units_in_a_block(self) -> int:
         """What every block must repeat may take as long as its own part, and no longer."""
         sizes = [step.size for step, axis in self.needs if axis is not None]
         whole = [step for step, axis in self.needs if axis is None]
         repeated = sum(step.size * (SHARED_COST if step.kind in ("input", "view") else 1) for step in whole)
-        return max(1, self.units * BLOCK_ELEMENTS // max(sizes), ceil(self.units * repeated / sum(sizes)))
+        return max(1, int(self.units / _most_blocks(sizes)), ceil(self.units * repeated / sum(sizes)))
 
     def graph_of(self, span: slice) -> Graph:
         steps: dict[Need, Step] = {}

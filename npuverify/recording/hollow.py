@@ -5,7 +5,7 @@ nothing touches. Its shape and dtype come from the same operation on a miniature
 needed, the recorded steps are replayed block by block, in the reference's own dtypes.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from math import prod
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from npuverify.core.arrays import to_numpy, widened
+from npuverify.core.arrays import widened
 from npuverify.core.threads import thread_map
 from npuverify.recording.blocks import Block, blocks_of
 from npuverify.recording.steps import MOVING_KINDS, CannotRecord, Graph, Step
@@ -90,21 +90,23 @@ class Miniature:
         order = sorted(range(small.dim()), key=lambda axis: -small.stride(axis))
         tensor = torch.empty_permuted(shape, order, dtype=small.dtype)
         # Code that reads it out of sight then gives other results in each run, which does not go unnoticed.
-        first = to_numpy(_memory_of(tensor)[:8]).view(np.uint8)
+        first = _as_flat_tensor(tensor.untyped_storage(), torch.uint8)[:16].numpy()
         first[:] = np.random.default_rng().integers(0, 64, first.size, np.uint8)
         return tensor
 
 
-def fill(tensor: Tensor, tape: Tape) -> None:
-    """Give the memory of a hollow tensor its values. The tape must be paused."""
-    step = tape.take_hollow(tensor)
-    if step is None:
-        return
-    memory = _memory_of(tensor, getattr(torch, step.dtype))
+def fill(tape: Tape, tensors: Sequence[Tensor] | None = None) -> None:
+    """Give these tensors their values, or else all that are still alive. The tape must be paused."""
+    if tape.has_hollow_memory:
+        for storage, step in tape.take_hollow(tensors):
+            _fill_with(step, _as_flat_tensor(storage, getattr(torch, step.dtype)), tape)
 
+
+def _fill_with(step: Step, memory: Tensor, tape: Tape) -> None:
     def fill_block(block: Block) -> None:
         (values,) = block.graph.replay(tape.inputs, _in_own_dtype)
-        memory[block.stretches[0]] = torch.from_numpy(values.flatten())
+        with torch.inference_mode():  # The memory may have been made in that mode.
+            memory.view(step.shape)[block.boxes[0]] = torch.from_numpy(values.copy())
 
     try:
         thread_map(fill_block, blocks_of(Graph([step]), tape.inputs), "running the reference")
@@ -127,8 +129,8 @@ def _in_own_dtype(step: Step, run: Callable[..., np.ndarray], operands: list[np.
     return tensor.to(getattr(torch, step.dtype)).float().numpy()
 
 
-def _memory_of(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    return torch.empty(0, dtype=dtype or tensor.dtype).set_(tensor.untyped_storage())
+def _as_flat_tensor(storage: torch.UntypedStorage, dtype: torch.dtype) -> Tensor:
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage)
 
 
 def _is_tensor(value: Any) -> bool:

@@ -128,9 +128,9 @@ class _Methods(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         tape = self.tape
         name = getattr(function, "__name__", "")
-        if name in LOOKING_METHODS and not tape.is_paused:
+        if (name in LOOKING_METHODS or name in MAKING_FROM_DATA) and tape.has_hollow_memory and not tape.is_paused:
             with tape.paused():
-                hollow.fill(args[0], tape)
+                hollow.fill(tape, tensors_in(args))
         result = function(*args, **(kwargs or {}))
         if tape.is_paused or not args:
             return result
@@ -186,7 +186,7 @@ class _Operations(_Mode):
                 miniature = hollow.Miniature(arguments, tape)
                 result = miniature.at_full_size(_invoke(op, miniature.arguments))
             else:
-                self._fill(operands)
+                hollow.fill(tape, operands)
                 result = _own_result(op, arguments | mapped(running, _is_tensor, torch.clone) if running else arguments)
         results = tensors_in(result)
         if not results:
@@ -207,17 +207,12 @@ class _Operations(_Mode):
         return result
 
     def _stays_hollow(self, op: Any, operands: list[Tensor]) -> bool:
-        if not hollow.may_be_hollow(op):
+        if not all(map(hollow.may_be_hollow, [*self.open, op])):
             return False
-        is_in_formula = self.open and hollow.may_be_hollow(self.open[0])
-        least = hollow.LEAST_IN_A_FORMULA if is_in_formula else self.least_hollow_size
+        least = hollow.LEAST_IN_A_FORMULA if self.open else self.least_hollow_size
         if hollow.largest_size(op, operands) < least and not any(map(self.tape.is_hollow, operands)):
             return False
         return all(tensor.numel() and not tensor.is_complex() for tensor in operands)
-
-    def _fill(self, tensors: list[Tensor]) -> None:
-        for tensor in tensors:
-            hollow.fill(tensor, self.tape)
 
     def _formula_of(self, op: Any) -> Callable[..., Any] | None:
         if op in self.open or op.namespace != "aten":
@@ -294,7 +289,7 @@ class _Operations(_Mode):
                     target.resize_(source.shape)
                 tape.adopt(target)
                 if not tape.is_hollow(target):
-                    self._fill([source])
+                    hollow.fill(tape, [source])
                     target.copy_(source)
                 tape.write(target, step)
         returned = [arguments[name] for name in changed]
@@ -310,7 +305,7 @@ class _Operations(_Mode):
             for target in targets:
                 tape.adopt(target)
             given = tensors_in(arguments)
-            self._fill(given)
+            hollow.fill(tape, given)
             operands = [self._read(tensor) for tensor in given]
             result = _invoke(op, arguments)
             for number, tensor in enumerate([*targets, *(x for x in tensors_in(result) if not tape.knows(x))]):

@@ -47,6 +47,7 @@ class Recording:
     updates: Mapping[str, Step] = field(default_factory=dict)  # the inputs that it writes to
     exits: Sequence[Step] = ()  # values that it took as Python numbers, such as the conditions of its branches
     refusal: str = ""
+    is_own_replayed: bool = False  # whether the own run was too large to be made in one piece
 
     @property
     def graph(self) -> Graph:
@@ -165,9 +166,10 @@ def _run(function: Function, inputs: Inputs, arrays: Arrays, ran_as: str | None)
         for name, array in given.items():
             tape.define(array, originals[name])
             given[name] = array.view(Recorded) if arrays == "numpy" else array
-        with _surroundings(tape):
-            returned = function(given)
-        results = {name: _step_of(tape, result) for name, result in returned.items()}
+        try:
+            own, results = _on_tape(function, given, tape)
+        finally:
+            _fill_hollow_tensors(tape)
     except (MemoryError, InputError):
         raise
     except Exception as error:
@@ -184,13 +186,29 @@ def _run(function: Function, inputs: Inputs, arrays: Arrays, ran_as: str | None)
         function=function,
         arrays=arrays,
         inputs=inputs,
-        own=_as_arrays(returned),
+        own=own,
         own_updates=_changed(inputs, given),
         ran_as=ran_as,
         results=results,
         updates=updates,
         exits=tape.exits,
+        is_own_replayed=tape.has_filled_memory,
     )
+
+
+def _on_tape(function: Function, given: dict[str, Array], tape: Tape) -> tuple[dict[str, np.ndarray], dict[str, Step]]:
+    """The results, as arrays that share their memory and as steps. What autograd has saved for them is let go."""
+    with _surroundings(tape):
+        returned = function(given)
+    return _as_arrays(returned), {name: _step_of(tape, result) for name, result in returned.items()}
+
+
+def _fill_hollow_tensors(tape: Tape) -> None:
+    """Those that are still alive are results, or lie in a cache of the reference's."""
+    if tape.has_hollow_memory:
+        from npuverify.recording.hollow import fill
+
+        fill(tape)
 
 
 def _unrecorded(function: Function, inputs: Inputs, arrays: Arrays, ran_as: str | None, refusal: str) -> Recording:
@@ -216,10 +234,6 @@ def _step_of(tape: Tape, result: Any) -> Step:
     if is_tensor(result) and (result.is_conj() or result.is_neg()):
         with _surroundings(tape):
             result = result.resolve_conj().resolve_neg()
-    if is_tensor(result) and tape.is_hollow(result):
-        from npuverify.recording.hollow import fill
-
-        fill(result, tape)
     return tape.read(result if is_tensor(result) else np.asarray(result))
 
 

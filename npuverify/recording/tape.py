@@ -56,6 +56,7 @@ class Tape:
     def __init__(self, inputs: Mapping[str, np.ndarray]) -> None:
         self.inputs = inputs
         self.has_hollow_memory = False
+        self.has_filled_memory = False
         self.steps: list[Step] = []
         self.exits: list[Step] = []  # Values that left as Python numbers, such as the conditions of branches.
         self.is_paused = False  # The recorder's own calls of a library are not recorded.
@@ -138,7 +139,7 @@ class Tape:
     # Memory
 
     def knows(self, array: Array) -> bool:
-        return 0 not in array.shape and self._memory_at(self._place_of(array).address) is not None
+        return 0 not in array.shape and self._memory_of(array) is not None
 
     def read(self, array: Array) -> Step:
         """The step whose result the array holds now."""
@@ -174,21 +175,21 @@ class Tape:
         self._keep(owner, start, nbytes, whole).reads[place] = step
 
     def mark_hollow(self, array: Array) -> None:
-        memory = self._memory_at(self._place_of(array).address)
+        """Note that the memory of the array, which is known, does not hold its values yet."""
+        memory = self._memory_of(array)
         assert memory is not None
         memory.is_hollow = self.has_hollow_memory = True
 
     def is_hollow(self, array: Array) -> bool:
-        memory = self._memory_at(self._place_of(array).address) if self.has_hollow_memory else None
+        memory = self._memory_of(array) if self.has_hollow_memory else None
         return memory is not None and memory.is_hollow
 
-    def take_hollow(self, array: Array) -> Step | None:
-        """If the array's memory is hollow: the step whose result the caller must now put there."""
-        memory = self._memory_at(self._place_of(array).address) if self.has_hollow_memory else None
-        if memory is None or not memory.is_hollow:
-            return None
-        memory.is_hollow = False
-        return memory.step
+    def take_hollow(self, arrays: Sequence[Array] | None) -> Iterator[tuple[Any, Step]]:
+        """The owner of each hollow memory, and the step that the caller must now fill it with. None stands for all."""
+        for memory in list(self._memories.values()) if arrays is None else map(self._memory_of, arrays):
+            if memory is not None and memory.is_hollow and (owner := memory.watcher()) is not None:
+                memory.is_hollow, self.has_filled_memory = False, True
+                yield owner, memory.step
 
     def adopt(self, array: Array) -> None:
         """Take note of memory from outside, before the reference writes to it."""
@@ -265,6 +266,9 @@ class Tape:
         memories[start] = _Memory(start=start, nbytes=nbytes, step=step, watcher=weakref.ref(owner, forget))
         return memories[start]
 
+    def _memory_of(self, array: Array) -> _Memory | None:
+        return self._memory_at(_address_of(array))
+
     def _memory_at(self, address: int) -> _Memory | None:
         place = bisect(self._starts, address)
         memory = self._memories[self._starts[place - 1]] if place else None
@@ -272,10 +276,8 @@ class Tape:
 
     def _place_of(self, array: Array) -> Place:
         size = array.itemsize
-        if is_tensor(array):
-            return Place(array.data_ptr(), tuple(array.shape), array.stride(), self.dtype_name(array), size)
-        strides = tuple(stride // size for stride in array.strides)
-        return Place(array.__array_interface__["data"][0], array.shape, strides, self.dtype_name(array), size)
+        strides = array.stride() if is_tensor(array) else tuple(stride // size for stride in array.strides)
+        return Place(_address_of(array), tuple(array.shape), strides, self.dtype_name(array), size)
 
 
 _dtype_names: dict[Any, str] = {}
@@ -354,12 +356,16 @@ def _reinterpreted(values: np.ndarray, stored: str, viewed: str) -> np.ndarray:
     return widened(np.array(round_to(values, stored), order="C").reshape(-1).view(dtype_of(viewed).numpy))
 
 
+def _address_of(array: Array) -> int:
+    return array.data_ptr() if is_tensor(array) else array.__array_interface__["data"][0]
+
+
 def _extent_of(array: Array) -> tuple[Any, int, int]:
     """What owns the array's memory, where that memory starts, and its bytes."""
     while isinstance(array, np.ndarray) and (isinstance(array.base, np.ndarray) or is_tensor(array.base)):
         array = array.base
     if isinstance(array, np.ndarray):
-        return array, array.__array_interface__["data"][0], array.nbytes
+        return array, _address_of(array), array.nbytes
     storage = array.untyped_storage()
     return storage, storage.data_ptr(), storage.nbytes()
 

@@ -6,9 +6,8 @@ import subprocess
 import sys
 import tracemalloc
 
-import h5py
 import pytest
-from support import cli, small, write
+from support import bundle_contents, cli, small, write
 
 import npuverify as nv
 from npuverify.run.generate import blocks, budget
@@ -54,26 +53,12 @@ def gen(case, folder):
     return cli("gen", write(folder / "case.yaml", json.dumps(case)), "-o", folder / "golden")
 
 
-def contents(folder):
-    nv.open_bundle(folder)
-    found = {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*") if path.suffix != ".h5"}
-
-    def note(name, item):
-        found[name] = [dict(item.attrs)]
-        if isinstance(item, h5py.Dataset):
-            found[name] += [item.dtype, item.shape, bytes(item[()])]
-
-    with h5py.File(folder / "golden.h5") as file:
-        file.visititems(note)
-    return found
-
-
 def assert_same_as_whole(case, folder):
     assert blocks.blocks_of(nv.load_case(case)).count > 1
     ran = gen(case, folder)
     assert ran.status == 0, ran.text
     nv.generate(case, folder=folder / "whole")
-    assert contents(folder / "golden" / case["name"]) == contents(folder / "whole")
+    assert bundle_contents(folder / "golden" / case["name"]) == bundle_contents(folder / "whole")
 
 
 @pytest.mark.parametrize(
@@ -157,7 +142,7 @@ def test_memory_follows_the_block_and_not_the_case(tmp_path, monkeypatch):
 @pytest.mark.parametrize("megabytes", [1, 30])  # while the inputs are written, and while the answers are
 def test_a_failed_write_is_one_message_and_leaves_the_old_bundle(tmp_path, megabytes):
     assert gen(small("causal_conv1d", name="large"), tmp_path).status == 0
-    old = contents(tmp_path / "golden/large")
+    old = bundle_contents(tmp_path / "golden/large")
     write(tmp_path / "case.yaml", json.dumps(LARGE))
     ran = subprocess.run(
         [sys.executable, "-m", "npuverify", "gen", "case.yaml", "-o", "golden"],
@@ -169,4 +154,4 @@ def test_a_failed_write_is_one_message_and_leaves_the_old_bundle(tmp_path, megab
     assert ran.returncode == 2
     assert ran.stderr.count("\n") == 1 and "golden/large: cannot be written: File too large" in ran.stderr
     assert [path.name for path in (tmp_path / "golden").iterdir()] == ["large"]
-    assert contents(tmp_path / "golden/large") == old
+    assert bundle_contents(tmp_path / "golden/large") == old

@@ -25,10 +25,8 @@ class Block(NamedTuple):
         ranges = [self.ranges.get(axis, slice(0, extent)) for axis, extent in zip(whole.axes, whole.shape)]
         return replace(whole, shape=tuple(part.stop - part.start for part in ranges))
 
-    def start_in(self, whole: Spec) -> int:
-        """The flat index of its first element."""
-        corner = [self.ranges[axis].start if axis in self.ranges else 0 for axis in whole.axes]
-        return int(np.ravel_multi_index(corner, whole.shape))
+    def corner_in(self, whole: Spec) -> tuple[int, ...]:
+        return tuple(self.ranges[axis].start if axis in self.ranges else 0 for axis in whole.axes)
 
     def cut_from(self, values: np.ndarray, whole: Spec) -> np.ndarray:
         index = tuple(self.ranges.get(axis, slice(None)) for axis in whole.axes)

@@ -28,9 +28,7 @@ def stream(case: Case, blocks: Blocks, writer: BundleWriter) -> tuple[dict[str, 
     def inputs_of(block: Block) -> dict[str, np.ndarray]:
         inputs = {name: block.cut_from(values, specs[name]) for name, values in in_memory.items()}
         for name, slot in on_disk.items():
-            start = block.start_in(specs[name])
-            part = block.spec_of(specs[name])
-            inputs[name] = slot.read(start, start + part.size).reshape(part.shape)
+            inputs[name] = slot.read_box(block.corner_in(specs[name]), block.spec_of(specs[name]).shape)
         return inputs
 
     def answer(block: Block) -> None:
@@ -80,9 +78,10 @@ class _Output:
                 "independent_axes(): the same rms, any_nonfinite and estimated, and a bound or `defined` in all "
                 "or in none"
             )
-        start = block.start_in(self._spec)
-        self._raw.write(start, as_written(self._case, target, parts["value"]))
-        self._joined.add(start, parts, target.alternatives)
+        corner = block.corner_in(self._spec)
+        self._raw.write_box(corner, as_written(self._case, target, parts["value"]))
+        self._joined.add(corner, parts)
+        self._joined.add_alternatives(corner, target.spec.shape, target.alternatives)
 
     def finished(self) -> Target:
         (target,) = self._kinds.values()
