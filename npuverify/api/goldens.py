@@ -10,10 +10,10 @@ import numpy as np
 
 from npuverify.bundle.model import Bundle
 from npuverify.bundle.write import write_bundle
+from npuverify.cases.inputs import with_upstream
 from npuverify.cases.model import Case
 from npuverify.cases.names import default_name
 from npuverify.cases.suite import load_case
-from npuverify.cases.upstream import with_upstream
 from npuverify.core.arrays import is_tensor
 from npuverify.core.dtypes import dtype_of
 from npuverify.core.errors import InputError, choices

@@ -8,7 +8,7 @@ from npuverify.core.errors import InputError
 from npuverify.emulator.faults import Fault
 from npuverify.explore.conformance import conformance, example_cases
 from npuverify.operators.interface import Operator
-from npuverify.report.wording.conformance import check_message
+from npuverify.report.wording.operators import check_message
 from npuverify.run import emulation
 from npuverify.run.emulation import Emulation
 

@@ -20,8 +20,7 @@ from npuverify.bundle.manifest import (
 )
 from npuverify.bundle.model import Bundle
 from npuverify.bundle.seal import SEAL_BYTES, make_seal
-from npuverify.bundle.skeleton import Skeleton
-from npuverify.bundle.slots import Slot
+from npuverify.bundle.skeleton import Skeleton, Slot
 from npuverify.bundle.stored_plan import StoredPlan, restore_plan, store_plan
 from npuverify.cases.model import Case
 from npuverify.core.dtypes import dtype_of

@@ -1,18 +1,24 @@
-"""Writing a bundle: the raw files for a harness, golden.h5 for a verdict, and the manifest."""
+"""Writing a bundle: the raw files for a harness, golden.h5 for a verdict, and the manifest.
+
+Its folder is made under a hidden name, so that it appears whole or not at all.
+"""
 
 import json
+import os
+import shutil
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from npuverify.bundle import hdf5
-from npuverify.bundle.draft import draft_of
 from npuverify.bundle.manifest import manifest_of
 from npuverify.bundle.model import GOLDEN, MANIFEST, TILING, Bundle
-from npuverify.bundle.slots import Slot
+from npuverify.bundle.skeleton import Slot
+from npuverify.core.errors import InputError
 from npuverify.core.files import check_disk, checksum, naming_os_errors, write_chunks
 from npuverify.core.layouts import to_stored
 from npuverify.core.packing import to_device
@@ -21,6 +27,9 @@ from npuverify.core.tensor import Spec
 from npuverify.core.threads import slices, thread_map
 
 LARGEST_MAP_UNASKED = 16_000_000  # bytes
+
+DRAFT = ".npuverify-draft-"
+ABANDONED_AFTER = 24 * 3600  # seconds; a younger draft may belong to a job that is still running
 
 
 def write_bundle(bundle: Bundle, folder: Path, *, dense_maps: bool = False) -> None:
@@ -111,3 +120,56 @@ def _as_on_device(chunks: Iterator[np.ndarray], spec: Spec) -> Iterator[np.ndarr
         chunks = iter([to_stored(logical, spec)])
     for chunk in chunks:
         yield to_device(chunk, spec.type)
+
+
+@contextmanager
+def draft_of(folder: Path) -> Iterator[Path]:
+    """A hidden folder that takes the place of `folder` if all goes well."""
+    check_replaceable(folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned(folder.parent)
+    hidden = folder.with_name(DRAFT + os.urandom(8).hex())
+    try:
+        for part in ("input", "output"):
+            (hidden / "new" / part).mkdir(parents=True)
+        yield hidden / "new"
+        check_replaceable(folder)  # again, since it has been a while
+        if folder.exists():
+            folder.rename(hidden / "old")
+        (hidden / "new").rename(folder)
+    finally:
+        shutil.rmtree(hidden, ignore_errors=True)
+
+
+def check_replaceable(folder: Path) -> None:
+    """Only an empty folder, or a bundle with nothing of the user's in it, may be replaced."""
+    if not os.path.lexists(folder):
+        return
+    if folder.is_dir() and not folder.is_symlink() and not any(folder.iterdir()):
+        return
+    ours = _own_files(folder)
+    if not ours or folder.is_symlink():
+        raise InputError(
+            f"{folder}: exists and is not a bundle, so it is left alone. Remove it, or choose another -o or name"
+        )
+    for path in folder.rglob("*"):
+        if path.relative_to(folder).as_posix() not in ours:
+            raise InputError(
+                f"{path}: is not part of the bundle around it, and replacing that would delete it. Move it out"
+            )
+
+
+def _own_files(folder: Path) -> set[str]:
+    """What npuverify wrote there, by the manifest. Nothing, if there is no manifest of ours."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        if manifest["npuverify"]:
+            return {MANIFEST, GOLDEN, "input", "output", *manifest["xxh3"]}
+    return set()
+
+
+def _remove_abandoned(parent: Path) -> None:
+    for draft in parent.glob(DRAFT + "*"):
+        with suppress(FileNotFoundError):  # its owner has just finished
+            if time.time() - draft.stat().st_mtime > ABANDONED_AFTER:
+                shutil.rmtree(draft, ignore_errors=True)

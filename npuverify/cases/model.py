@@ -16,8 +16,7 @@ from npuverify.operators.call import Argument, Arrays, Call, OutputForm
 from npuverify.operators.function.results import declared_as
 from npuverify.tiling.plan import Plan
 from npuverify.tiling.platforms import DEFAULT_PLATFORM, Device
-from npuverify.tiling.split import UserSplit, parse_splits, splits_as_data
-from npuverify.tiling.split_plan import plan_of_splits
+from npuverify.tiling.split import UserSplit, parse_splits, plan_of_splits, splits_as_data
 
 if TYPE_CHECKING:
     from npuverify.operators.record import OperatorRecord
@@ -138,7 +137,7 @@ class Case:
     @contextmanager
     def wrap_user_errors(self) -> Iterator[None]:
         """The same around the operator's own code, whose exceptions then name its line."""
-        from npuverify.operators.user_code.errors import wrap_user_errors
+        from npuverify.operators.user_code import wrap_user_errors
 
         with self.with_error_location(), wrap_user_errors(self.operator.file), _imports_of(self):
             yield
@@ -208,7 +207,7 @@ class Case:
 
 
 def _imports_of(case: Case) -> AbstractContextManager[None]:
-    from npuverify.operators.user_code.modules import imports_of
+    from npuverify.operators.user_code import imports_of
 
     return imports_of(case.operator.file)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from npuverify.cases.parse.device import tiling_keys
+from npuverify.cases.parse.keys import tiling_keys
 from npuverify.cases.starter import example_case
 from npuverify.operators.record import OperatorRecord
 

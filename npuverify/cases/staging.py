@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npuverify.cases.value import Value, check_keys
+from npuverify.cases.document import Value, check_keys
 from npuverify.core.errors import InputError
 from npuverify.core.tensor import Spec
 

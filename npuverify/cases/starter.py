@@ -1,18 +1,26 @@
-"""An operator's example case, and a commented case file to start from."""
+"""A commented case file to start from, for an operator or from a function's signature."""
 
+import inspect
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from npuverify.cases.model import Case
-from npuverify.cases.parse.device import tiling_keys
+from npuverify.cases.parse.keys import tiling_keys
 from npuverify.cases.suite import load_case
+from npuverify.cases.write import inline_yaml
 from npuverify.core.errors import InputError
 from npuverify.operators.distributions import DISTRIBUTIONS
+from npuverify.operators.function.calling import attribute_as_data
 from npuverify.operators.registry import find_operator
-from npuverify.operators.user_code.paths import anchored
+from npuverify.operators.user_code import anchored
 
 COMMENT_COLUMN = 40
+
+EXAMPLES_BY_ANNOTATION = {"int": 1, "float": 1.0, "bool": False, "str": "text", "dtype": "torch.float16"}
+TENSOR = "{shape: [rows, cols]}"
+TENSOR_WORDS = ("tensor", "array")
 
 
 def example_case(op: str) -> Case:
@@ -56,3 +64,73 @@ def commented(line: str, comment: str) -> str:
 
 def _listed(words: Iterable[str]) -> str:
     return ", ".join(words)
+
+
+def function_starter_yaml(function: Callable[..., Any], op: str) -> str:
+    """What all cases of the file share. `op` is how the file should name the function."""
+    inputs = []
+    attrs = []
+    for key, parameter in _parameters(function).items():
+        annotation = "" if parameter.annotation is parameter.empty else str(parameter.annotation).lower()
+        if parameter.kind is parameter.KEYWORD_ONLY and not annotation and parameter.default is None:
+            attrs.append(commented(f"  # {key}:", "left at its default"))
+        elif _is_tensor(parameter, annotation):
+            inputs.append(_input_line(key, parameter, annotation))
+        else:
+            attrs.append(_attribute_line(key, parameter, annotation))
+    lines = [
+        f"op: {inline_yaml(op)}",
+        commented("dtype: float32", "of each tensor that does not state its own"),
+        commented("shape: {rows: 75, cols: 501}", "any names; sizes that leave a tail find more bugs"),
+        commented("inputs:" if inputs else "inputs: {}", "the shapes are guesses: make them your kernel's"),
+        *inputs,
+        commented(
+            "attrs:" if any(not line.lstrip().startswith("#") for line in attrs) else "# attrs:", "other arguments"
+        ),
+        *attrs,
+        commented("# outputs: {y: {dtype: float32}}", "names and dtypes, in the order returned"),
+        commented(
+            "# split: {axis: 0, cores: 8, tile: 4}", "how your kernel shares its work, to name the core at fault"
+        ),
+        commented("# sweep: {dtype: [float16, float32]}", "one case for each combination; any shape key or attr too"),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """By the key that a case gives each. One tensor stands in for a function that does not show its signature."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (ValueError, TypeError):
+        return {"arg0": inspect.Parameter("arg0", inspect.Parameter.POSITIONAL_ONLY)}
+    named = [found for found in parameters if found.kind not in (found.VAR_POSITIONAL, found.VAR_KEYWORD)]
+    return {
+        f"arg{position}" if found.kind is found.POSITIONAL_ONLY else found.name: found
+        for position, found in enumerate(named)
+    }
+
+
+def _is_tensor(parameter: inspect.Parameter, annotation: str) -> bool:
+    if annotation:
+        return any(word in annotation for word in TENSOR_WORDS)
+    return parameter.default is parameter.empty or parameter.default is None
+
+
+def _is_list(annotation: str) -> bool:
+    return any(word in annotation for word in ("list", "sequence", "tuple"))
+
+
+def _input_line(key: str, parameter: inspect.Parameter, annotation: str) -> str:
+    if parameter.default is None:
+        return commented(f"  {key}: null", f"absent; or {TENSOR}")
+    return f"  {key}: [{TENSOR}, {TENSOR}]" if _is_list(annotation) else f"  {key}: {TENSOR}"
+
+
+def _attribute_line(key: str, parameter: inspect.Parameter, annotation: str) -> str:
+    if parameter.default is parameter.empty:
+        example = next((value for word, value in EXAMPLES_BY_ANNOTATION.items() if word in annotation), None)
+        return commented(f"  {key}: {inline_yaml([example] if _is_list(annotation) else example)}", "a guess")
+    try:
+        return f"  {key}: {inline_yaml(attribute_as_data(parameter.default))}"
+    except InputError:
+        return commented(f"  # {key}:", "left at its default, which a case cannot hold")

@@ -1,24 +1,91 @@
-"""Case files and folders of them, as a list of cases."""
+"""Case files and folders of them, as a list of the cases that a user has chosen.
 
+A case that cannot be read matters only if it might have been chosen.
+"""
+
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from npuverify.cases.document import read_documents
-from npuverify.cases.files import case_files
+from npuverify.cases.document import Value, read_documents
 from npuverify.cases.model import Case
 from npuverify.cases.parse.case import parse_case
-from npuverify.cases.parse.entry import Entry, entries_of
-from npuverify.cases.parse.labels import parse_tags
+from npuverify.cases.parse.keys import Entry, entries_of, parse_tags
 from npuverify.cases.parse.sweep import check_sweep_has_effect, count_cases, swept_entries
-from npuverify.cases.selection import BadCase, Selection, offer_names
-from npuverify.cases.value import Value
-from npuverify.core.errors import InputError
+from npuverify.core.errors import InputError, choices
 from npuverify.core.files import naming_os_errors
 
+MAX_NAMES_OFFERED = 50  # in a message about a name that no case has
+WILDCARD = re.compile(r"[*?\[]")
+
 MAX_CASES = 10_000  # from one file, with its sweeps multiplied out
+
+SUFFIXES = (".yaml", ".yml")
+
+
+class BadCase(NamedTuple):
+    """An entry, or a whole file, that cannot be read."""
+
+    error: InputError
+    name: str = ""  # as much of its start as is known
+    is_whole_name: bool = False
+    tags: tuple[str, ...] | None = None  # None if they are not known
+
+
+class Selection(NamedTuple):
+    patterns: Sequence[str]
+    tags: Sequence[str]
+
+    @property
+    def takes_everything(self) -> bool:
+        return not self.patterns and not self.tags
+
+    def choose(self, cases: Sequence[Case], bad: Sequence[BadCase]) -> list[Case]:
+        names = {case.name for case in cases}
+        for found in bad:
+            if self._might_take(found, names):
+                raise found.error
+        self._check_each_is_used(cases)
+        chosen = [case for case in cases if self._takes_name(case.name) and self._takes_tags(case.tags)]
+        if not chosen and not self.takes_everything:
+            raise InputError("no case has both one of the names and one of the tags")
+        return chosen
+
+    def _takes_name(self, name: str) -> bool:
+        return not self.patterns or any(_matches(name, pattern) for pattern in self.patterns)
+
+    def _takes_tags(self, tags: Sequence[str]) -> bool:
+        return not self.tags or any(tag in tags for tag in self.tags)
+
+    def _might_take(self, bad: BadCase, good_names: set[str]) -> bool:
+        if bad.tags is not None and not self._takes_tags(bad.tags):
+            return False
+        if bad.is_whole_name or not self.patterns:
+            return self._takes_name(bad.name)
+        open_patterns = [pattern for pattern in self.patterns if pattern not in good_names]
+        starts = [WILDCARD.split(pattern)[0] for pattern in open_patterns]
+        return any(start.startswith(bad.name) or bad.name.startswith(start) for start in starts)
+
+    def _check_each_is_used(self, cases: Sequence[Case]) -> None:
+        for pattern in self.patterns:
+            if not any(_matches(case.name, pattern) for case in cases):
+                raise InputError(f"no case is named {pattern!r}. {offer_names(pattern, cases)}")
+        known_tags = sorted({tag for case in cases for tag in case.tags})
+        for tag in self.tags:
+            if tag not in known_tags:
+                raise InputError(f"no case has the tag {tag!r}. {choices(tag, known_tags)}")
+
+
+def offer_names(wanted: str, cases: Sequence[Case]) -> str:
+    return choices(wanted, [case.name for case in cases[:MAX_NAMES_OFFERED]])
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name, pattern)
 
 
 class Suite(NamedTuple):
@@ -138,3 +205,36 @@ def _check_unique_names(cases: Sequence[Case]) -> None:
             raise InputError(
                 f"{case.origin}: name: {case.name!r} is taken by {first.origin}. Give each case its own `name`"
             )
+
+
+def case_files(paths: Iterable[Path]) -> list[Path]:
+    """Each file once, however many of the paths lead to it."""
+    files = {file.resolve(): file for path in paths for file in _files_named_by(path)}
+    return list(files.values())
+
+
+def _files_named_by(path: Path) -> list[Path]:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    if not path.is_dir():
+        return [path]
+    files = sorted(_files_under(path, walked=set()))
+    if not files:
+        raise InputError(f"{path}: holds no .yaml or .yml file")
+    return files
+
+
+def _files_under(folder: Path, walked: set[Path]) -> Iterator[Path]:
+    """Through links too. A folder that cannot be listed is an error, since its cases would silently be left out."""
+    if folder.resolve() in walked:
+        return
+    walked.add(folder.resolve())
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith("."):
+            continue
+        if path.is_dir():
+            yield from _files_under(path, walked)
+        elif path.suffix.lower() in SUFFIXES:
+            yield path
+        elif path.is_symlink() and not path.exists() and not path.suffix:
+            raise InputError(f"{path}: is a link to {path.readlink()}, which does not exist. Mend it, or remove it")

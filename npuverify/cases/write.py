@@ -1,22 +1,27 @@
-"""Cases as YAML that a person would have typed."""
+"""Cases as YAML that a person would have typed. A file that npuverify wrote is replaced only if nobody edited it."""
 
 import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import xxhash
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import SingleQuotedScalarString
 
-from npuverify.cases.look_alikes import look_alike_advice
+from npuverify.cases.document import look_alike_advice
 from npuverify.cases.model import Case
 from npuverify.cases.names import stated_shape
-from npuverify.operators.user_code.paths import relative_to
+from npuverify.core.errors import InputError
+from npuverify.core.files import write_text
+from npuverify.operators.user_code import relative_to
 from npuverify.tiling.platforms import DEFAULT_PLATFORM
 
 DEFAULTS = {"platform": DEFAULT_PLATFORM, "seed": 0}
 LINE_WIDTH = 4096  # so that each key stays on one line
+
+STAMP = "# Written by `npuverify {}`, which replaces this file only while it is unedited ({}).\n"
 
 
 def cases_as_yaml(cases: Sequence[Case], folder: Path, comment: str = "") -> str:
@@ -82,3 +87,26 @@ def _inline(value: Any) -> Any:
 def _needs_quotes(text: str) -> bool:
     """Without them it would be read back as a number, or as mistyped punctuation."""
     return text.isprintable() and (text.lstrip("+-") in ("inf", "nan") or bool(look_alike_advice(text)))
+
+
+def write_stamped(path: Path, command: str, cases: Sequence[Case], comment: Sequence[str]) -> None:
+    write_stamped_text(path, command, cases_as_yaml(cases, path.resolve().parent, "\n".join(comment)))
+
+
+def write_stamped_text(path: Path, command: str, body: str) -> None:
+    check_stamp(path, command)
+    write_text(path, _stamp(command, body) + body)
+
+
+def check_stamp(path: Path, command: str) -> None:
+    text = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
+    first_line, _, body = text.partition("\n")
+    if text and first_line + "\n" != _stamp(command, body):
+        raise InputError(
+            f"{path}: exists and is not as `npuverify {command}` wrote it, so it is left alone. "
+            "Remove it, or choose another -o"
+        )
+
+
+def _stamp(command: str, body: str) -> str:
+    return STAMP.format(command, xxhash.xxh32_hexdigest(body.encode()))

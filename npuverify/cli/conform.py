@@ -21,7 +21,7 @@ def conform(subjects: tuple[str, ...], json_file: Path | None) -> None:
     from npuverify.core import words
     from npuverify.explore.conformance import conformance, example_cases
     from npuverify.report.terminal import STYLES, say, show
-    from npuverify.report.wording.conformance import conformance_json, conformance_lines
+    from npuverify.report.wording.operators import conformance_json, conformance_lines
 
     cases = []
     for subject in subjects:
@@ -40,7 +40,7 @@ def conform(subjects: tuple[str, ...], json_file: Path | None) -> None:
 
 def _names_an_operator(subject: str) -> bool:
     from npuverify.operators.registry import operator_names
-    from npuverify.operators.user_code.paths import is_path
+    from npuverify.operators.user_code import is_path
 
     if is_path(subject) or subject in operator_names():
         return True

@@ -15,7 +15,7 @@ def cover(op: str, output: Path, platform: str | None, json_file: Path | None) -
 
     OP is an operator's name, or the path of its .py file.
     """
-    from npuverify.cases.stamped import check_stamp, write_stamped
+    from npuverify.cases.write import check_stamp, write_stamped
     from npuverify.cli.reporting import write_json
     from npuverify.explore import cover as covering
     from npuverify.report.terminal import say

@@ -35,8 +35,7 @@ def diff(
     from npuverify.core.dtypes import canonical
     from npuverify.core.errors import InputError
     from npuverify.core.tolerance import Tolerance
-    from npuverify.dumps.loose import loose_pair, loose_tensor
-    from npuverify.dumps.pairs import pairs_of
+    from npuverify.dumps.loose import loose_pair, loose_tensor, pairs_of
     from npuverify.models.differences import judge_pairs
     from npuverify.report.terminal import show
     from npuverify.report.text import case_lines

@@ -81,12 +81,10 @@ def gate(
     from npuverify.run.folders import HOME, make_folder
     from npuverify.run.judge.options import JudgeOptions
     from npuverify.run.launchers.choice import chosen_launcher
-    from npuverify.run.suite import last_failed as failures
-    from npuverify.run.suite.baseline import read_baseline
-    from npuverify.run.suite.ledger import Ledger
-    from npuverify.run.suite.pool import parse_size
+    from npuverify.run.suite.baseline import Ledger, read_baseline
     from npuverify.run.suite.runner import Workers, run_suite
-    from npuverify.run.suite.shards import shard_of
+    from npuverify.run.suite.selection import failed_last_time, shard_of
+    from npuverify.run.suite.tasks import parse_size
 
     if baseline and baseline.resolve() in map(Path.resolve, reports.values()):
         raise click.UsageError(f"{baseline} is the baseline. Write the report to another file")
@@ -110,7 +108,7 @@ def gate(
         suite = load_suite(paths, names, tags)
         cases = suite.chosen if shard is None else shard_of(suite.chosen, shard)
         if last_failed:
-            cases = failures.last_failed(cases, output or HOME / "gate")
+            cases = failed_last_time(cases, output or HOME / "gate")
         ledger = None
         if baseline:
             entries = read_baseline(baseline, missing_ok=update_baseline)

@@ -29,7 +29,7 @@ def gen(
     from npuverify.core import progress
     from npuverify.report.terminal import show
     from npuverify.report.wording.generated import generated_json, generated_lines
-    from npuverify.run.generate.folders import check_room, generate_into
+    from npuverify.run.generate.build import check_room, generate_into
 
     cases = load_suite(paths, names, tags).chosen
     check_room(cases, output)

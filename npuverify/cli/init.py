@@ -40,7 +40,7 @@ def _write_case(op: str, output: Path) -> None:
     from npuverify.hunting.starter import starter_suite
     from npuverify.operators.registry import find_operator
     from npuverify.operators.starter import check_absent
-    from npuverify.operators.user_code.paths import anchored, relative_to
+    from npuverify.operators.user_code import anchored, relative_to
     from npuverify.report.terminal import say
 
     operator = find_operator(anchored(op, Path()))

@@ -56,8 +56,8 @@ def replay(
     from npuverify.report.terminal import complain, show
     from npuverify.report.text import case_lines
     from npuverify.run.folders import make_folder
-    from npuverify.run.suite.pool import parse_size
     from npuverify.run.suite.runner import Workers
+    from npuverify.run.suite.tasks import parse_size
 
     def show_failure(call: CallVerdict) -> None:
         if call.verdict == "fail":

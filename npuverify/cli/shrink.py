@@ -32,8 +32,8 @@ def shrink(
 
     After Ctrl-C, or when the budget runs out, the smallest so far is written.
     """
-    from npuverify.cases.stamped import write_stamped
     from npuverify.cases.suite import load_case
+    from npuverify.cases.write import write_stamped
     from npuverify.cli.reporting import write_json
     from npuverify.explore import shrink as shrinking
     from npuverify.report.terminal import say

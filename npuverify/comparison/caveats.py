@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from npuverify.comparison.elements import Comparison
-from npuverify.comparison.failures import Failure
+from npuverify.comparison.outcome import Failure
 from npuverify.comparison.scan import Scan, scan
 from npuverify.core.source import Source
 from npuverify.core.target import ReferenceFault

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from msgspec import Struct, field
 
-from npuverify.comparison import failures
-from npuverify.comparison.failures import Failure
+from npuverify.comparison import outcome
+from npuverify.comparison.outcome import Failure
 from npuverify.core.dtypes import FLOAT32, round_to, ulp
 from npuverify.core.errors import InputError
 from npuverify.core.target import Target
@@ -82,7 +82,7 @@ class Rule:
         return Tally()
 
     def failure(self, totals: Totals) -> Failure | None:
-        return failures.Mismatches(count=totals.mismatches, size=totals.size) if totals.mismatches else None
+        return outcome.Mismatches(count=totals.mismatches, size=totals.size) if totals.mismatches else None
 
     def for_dtype(self, table: dict[str, Limits]) -> Limits:
         if self.dtype not in table:
@@ -119,7 +119,7 @@ class Bound(Rule):
         if totals.mismatches or not allowed:
             return super().failure(totals)
         if totals.limit_used_rms > allowed * _allowance_for_chance(np.array(max(1, totals.finite))):
-            return failures.NoisySums(rms=totals.limit_used_rms, allowed=allowed)
+            return outcome.NoisySums(rms=totals.limit_used_rms, allowed=allowed)
         return None
 
 
@@ -223,7 +223,7 @@ class Mixed(Rule):
         expected = round_to(np.array([totals.expected_at_largest_error]), self.dtype).astype(np.float64)
         if np.isfinite(expected[0]):
             cap = max(cap, self.CAP_ULPS * ulp(expected, self.dtype)[0])
-        return failures.ErrorAboveCap(error=totals.largest_error, cap=cap) if totals.largest_error > cap else None
+        return outcome.ErrorAboveCap(error=totals.largest_error, cap=cap) if totals.largest_error > cap else None
 
 
 class MereMare(Rule):
@@ -247,7 +247,7 @@ class MereMare(Rule):
     def failure(self, totals: Totals) -> Failure | None:
         mere = totals.tally.sums["relative"] / max(1, totals.finite)
         if not totals.mismatches and mere >= self.threshold:
-            return failures.MeanErrorTooLarge(mere=mere, threshold=self.threshold)
+            return outcome.MeanErrorTooLarge(mere=mere, threshold=self.threshold)
         return super().failure(totals)
 
 
@@ -299,13 +299,13 @@ class Dual(Rule):
         for measure, allowed in self.ratios.items():
             ratio = ours[measure] / max(theirs[measure], self.small.below)
             if ratio > allowed:
-                return failures.WorseThanThird(measure=measure, ratio=ratio, allowed=allowed)
+                return outcome.WorseThanThird(measure=measure, ratio=ratio, allowed=allowed)
         small_off = int(totals.tally.sums["actual small"])
         small_off_in_third = int(totals.tally.sums["third small"])
         if small_off > 2 * max(small_off_in_third, 1):
-            return failures.SmallValuesOff(count=small_off, in_third=small_off_in_third)
+            return outcome.SmallValuesOff(count=small_off, in_third=small_off_in_third)
         if totals.nonfinite_mismatches:
-            return failures.NonfiniteMismatches(count=totals.nonfinite_mismatches)
+            return outcome.NonfiniteMismatches(count=totals.nonfinite_mismatches)
         return None
 
     @staticmethod

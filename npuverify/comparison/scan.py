@@ -8,9 +8,8 @@ import numpy as np
 from msgspec import Struct, field
 
 from npuverify.comparison.elements import Comparison, Examined
-from npuverify.comparison.failures import ChangedInPlace, Failure
+from npuverify.comparison.outcome import ChangedInPlace, Element, Failure, Statistics
 from npuverify.comparison.rules import Tally, Totals
-from npuverify.comparison.statistics import Element, Statistics
 from npuverify.core.dtypes import DType
 from npuverify.core.threads import thread_map
 

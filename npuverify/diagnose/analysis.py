@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from npuverify.comparison.elements import Comparison
-from npuverify.comparison.statistics import Element
+from npuverify.comparison.outcome import Element
 from npuverify.core.layouts import axis_groups, stored_shape
 from npuverify.core.tensor import Spec
 from npuverify.diagnose import axes, pictures

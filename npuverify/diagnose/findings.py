@@ -10,7 +10,7 @@ from msgspec import Struct
 from npuverify.core.precision import Precision
 
 if TYPE_CHECKING:
-    from npuverify.comparison.statistics import Element
+    from npuverify.comparison.outcome import Element
     from npuverify.diagnose.blame.records import Blame
     from npuverify.recording.steps import Line
 

@@ -11,9 +11,7 @@ from npuverify.core.errors import InputError
 from npuverify.core.packing import BYTE
 from npuverify.core.source import FileSource
 from npuverify.dumps import dumptensor, layouts, names
-from npuverify.dumps.entry import FileEntry
-from npuverify.dumps.guards import check_shape, unsupported
-from npuverify.dumps.sources import from_device_bytes
+from npuverify.dumps.entry import FileEntry, check_shape, from_device_bytes, unsupported
 
 MAGIC = re.compile(rb"\$Version=[\d.]+\n\$Object\.")
 END = b"\n$End=1\n"

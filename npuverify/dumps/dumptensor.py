@@ -14,9 +14,7 @@ from npuverify.core.dtypes import dtype_of
 from npuverify.core.errors import InputError
 from npuverify.core.packing import BYTE
 from npuverify.core.source import FileSource
-from npuverify.dumps.entry import FileEntry
-from npuverify.dumps.guards import check_shape
-from npuverify.dumps.sources import from_device_bytes
+from npuverify.dumps.entry import FileEntry, check_shape, from_device_bytes
 
 MAGIC_AT = 16
 CORE_MAGIC = struct.pack("<H", 0xAE86)

@@ -1,18 +1,32 @@
-"""A tensor as a file holds it, and as it is handed on."""
+"""A tensor as a file holds it, and the checks that every reader makes of what a file claims.
 
-from collections.abc import Iterable
+Listing a file decodes none of its tensors.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 from msgspec import Struct
 
-from npuverify.core.dtypes import DType, dtype_of
-from npuverify.core.packing import BYTE
-from npuverify.core.source import ByteSource, Source
+from npuverify.core.dtypes import DTYPES, DType, dtype_of
+from npuverify.core.errors import InputError
+from npuverify.core.packing import BYTE, decoded
+from npuverify.core.source import ArraySource, ByteSource, Source, Stamp
 
 Role = Literal["input", "output", "tiling", "workspace", "buffer", "tensor"]
 
 MAX_LISTED = 20  # names in one message
+
+MAX_AXES = 32  # NumPy 1's limit
+MAX_ELEMENTS = 1 << 56  # so that a byte count fits in 64 bits
+MAX_EXPANSION = 2048  # deflate reaches about 1,030 on zeros
+ALWAYS_ALLOWED_BYTES = 1 << 26  # too little to exhaust memory
 
 
 class FileEntry(Struct, frozen=True):
@@ -71,3 +85,100 @@ def listing(names: Iterable[str]) -> str:
     if len(names) > MAX_LISTED:
         return f"{', '.join(names[:MAX_LISTED])} and {len(names) - MAX_LISTED:,} more"
     return ", ".join(names) or "nothing"
+
+
+@dataclass(repr=False, eq=False)
+class Deferred(ByteSource):
+    """Decoded whole, on first use."""
+
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    decode: Callable[[], np.ndarray]
+
+    @cached_property
+    def decoded(self) -> ByteSource:
+        return ArraySource(self.decode())
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self.decoded.read(start, stop)
+
+    def view(self, dtype: np.dtype, shape: tuple[int, ...], skip: int = 0) -> ByteSource:
+        return self.decoded.view(dtype, shape, skip)
+
+
+@dataclass(repr=False, eq=False)
+class Cast(ByteSource):
+    """Another source's values in a dtype that holds them all, converted as they are read."""
+
+    stored: Source
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return self.stored.read(start, min(stop, self.size)).astype(self.dtype)
+
+    def view(self, dtype: np.dtype, shape: tuple[int, ...], skip: int = 0) -> ByteSource:
+        if dtype == self.dtype and not skip:
+            return Cast(self.stored, dtype, shape)
+        return ArraySource(self.load()).view(dtype, shape, skip)
+
+
+@dataclass(repr=False, eq=False)
+class Refused(ByteSource):
+    """A tensor that cannot be read. It fails only when used, so that its neighbours stay readable."""
+
+    message: str
+    dtype: np.dtype = BYTE
+    shape: tuple[int, ...] = (0,)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        raise InputError(self.message)
+
+    def view(self, dtype: np.dtype, shape: tuple[int, ...], skip: int = 0) -> ByteSource:
+        raise InputError(self.message)
+
+
+def from_device_bytes(raw: ByteSource, dtype: DType, shape: tuple[int, ...]) -> ByteSource:
+    """The tensor at the start of `raw`, in a form that an entry can hold."""
+    values = decoded(raw, dtype, shape)
+    if isinstance(values, ByteSource):
+        return values
+    return Deferred(values.dtype, shape, values.load)
+
+
+def check_shape(label: str, shape: tuple[int, ...]) -> None:
+    if len(shape) > MAX_AXES:
+        raise InputError(f"{label}: {len(shape):,} axes. Accepted: up to {MAX_AXES}")
+    if prod(extent or 1 for extent in shape) > MAX_ELEMENTS:
+        raise InputError(f"{label}: shape {list(shape)} is larger than any tensor; the file is damaged")
+
+
+def check_expansion(label: str, nbytes: int, file_bytes: int) -> None:
+    if nbytes > max(MAX_EXPANSION * file_bytes, ALWAYS_ALLOWED_BYTES):
+        raise InputError(
+            f"{label}: claims {nbytes:,} bytes in a file of {file_bytes:,}. "
+            f"Accepted: up to {MAX_EXPANSION:,} times the file's size"
+        )
+
+
+def check_unchanged(path: Path, stamp: Stamp) -> None:
+    """For a tensor that is decoded later than its file was listed. Another run may have written the file since."""
+    if Stamp.of(path) != stamp:
+        raise InputError(f"{path}: was changed or replaced after it was opened. Open it again")
+
+
+def unsupported(label: str, dtype: object) -> InputError:
+    return InputError(f"{label}: dtype {dtype} is not supported. Accepted: {', '.join(DTYPES)}")
+
+
+@contextmanager
+def library_errors(label: object, kind: str) -> Iterator[None]:
+    """zipfile, h5py and torch meet a damaged file with almost any exception."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        raise InputError(f"{label}: cannot be read as {kind}: {cause}") from error

@@ -8,13 +8,11 @@ from msgspec.structs import replace
 from npuverify.core.errors import InputError, choices
 from npuverify.core.tensor import Spec
 from npuverify.dumps import formats, names
-from npuverify.dumps.arguments import TILING, WORKSPACE, Arguments, Slot
-from npuverify.dumps.casts import is_in_numpy
-from npuverify.dumps.convert import as_tensor, found_bytes, found_tensor
+from npuverify.dumps.convert import as_tensor, found_bytes, found_tensor, is_in_numpy
 from npuverify.dumps.entry import DumpedTensor, FileEntry, Role, listing
 from npuverify.dumps.loose import locate, named_entry, sole_entry
 from npuverify.dumps.staleness import check_fresh
-from npuverify.dumps.survey import Candidate, Survey, contained_candidates
+from npuverify.dumps.survey import TILING, WORKSPACE, Arguments, Candidate, Slot, Survey, contained_candidates
 
 MAX_SKIPPED_SHOWN = 5
 

@@ -10,9 +10,16 @@ from npuverify.core.dtypes import DTYPES
 from npuverify.core.errors import InputError
 from npuverify.core.source import ByteSource, FileSource, Stamp
 from npuverify.dumps import names, npy
-from npuverify.dumps.entry import FileEntry
-from npuverify.dumps.guards import check_expansion, check_shape, check_unchanged, library_errors, unsupported
-from npuverify.dumps.sources import Deferred, Refused
+from npuverify.dumps.entry import (
+    Deferred,
+    FileEntry,
+    Refused,
+    check_expansion,
+    check_shape,
+    check_unchanged,
+    library_errors,
+    unsupported,
+)
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
 OPAQUE = (np.dtype("V1"), np.dtype("V2"))  # the bits of a type that NumPy lacks

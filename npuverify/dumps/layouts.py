@@ -8,7 +8,7 @@ from npuverify.core.errors import InputError
 from npuverify.core.layouts import BLOCKED, axis_groups, from_stored
 from npuverify.core.source import ByteSource, Source
 from npuverify.core.tensor import Spec
-from npuverify.dumps.sources import Deferred
+from npuverify.dumps.entry import Deferred
 
 # fmt: off
 BY_NUMBER = {

@@ -13,9 +13,7 @@ from npuverify.core.errors import InputError
 from npuverify.core.packing import BYTE
 from npuverify.core.source import ByteSource, FileSource
 from npuverify.dumps import names
-from npuverify.dumps.entry import FileEntry
-from npuverify.dumps.guards import check_shape, unsupported
-from npuverify.dumps.sources import Deferred
+from npuverify.dumps.entry import Deferred, FileEntry, check_shape, unsupported
 
 MAGIC = b"\x93NUMPY"
 VERSION_BYTES = 2

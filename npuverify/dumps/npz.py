@@ -8,9 +8,7 @@ import numpy as np
 from npuverify.core.errors import InputError
 from npuverify.core.source import ByteSource, Stamp
 from npuverify.dumps import names, npy
-from npuverify.dumps.entry import FileEntry
-from npuverify.dumps.guards import check_expansion, check_unchanged, library_errors
-from npuverify.dumps.sources import Deferred, Refused
+from npuverify.dumps.entry import Deferred, FileEntry, Refused, check_expansion, check_unchanged, library_errors
 
 MAGIC = b"PK\3\4"
 

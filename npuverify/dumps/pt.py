@@ -14,9 +14,15 @@ from npuverify.core.errors import InputError
 from npuverify.core.pytorch import import_torch, without_device_plugins
 from npuverify.core.source import ByteSource, Stamp
 from npuverify.dumps import names
-from npuverify.dumps.entry import FileEntry
-from npuverify.dumps.guards import check_expansion, check_unchanged, library_errors, unsupported
-from npuverify.dumps.sources import Deferred, Refused
+from npuverify.dumps.entry import (
+    Deferred,
+    FileEntry,
+    Refused,
+    check_expansion,
+    check_unchanged,
+    library_errors,
+    unsupported,
+)
 
 ELSEWHERE = "Save the tensor as .npy"
 

@@ -8,9 +8,8 @@ from pathlib import Path
 from npuverify.core.errors import InputError
 from npuverify.core.files import checksum
 from npuverify.dumps import formats, hdf5, names, npz
-from npuverify.dumps.arguments import Slot
 from npuverify.dumps.entry import FileEntry, Role
-from npuverify.dumps.survey import Survey
+from npuverify.dumps.survey import Slot, Survey
 
 # What follows a tensor's name in a file that the search does not take, but that may well be its dump: another
 # extension for binary data, a copy that is packed or not finished, or a browser's second download.

@@ -15,13 +15,13 @@ from npuverify.cases.model import Case
 from npuverify.cases.starter import example_case
 from npuverify.cases.suite import load_case
 from npuverify.core.arrays import widened
+from npuverify.core.dtypes import check_holds
 from npuverify.core.errors import InputError
 from npuverify.core.expected import value_of
-from npuverify.core.holding import check_holds
 from npuverify.core.target import Target
 from npuverify.operators.interface import Operator
 from npuverify.operators.registry import find_operator, is_operator_class, register
-from npuverify.operators.user_code.paths import anchored
+from npuverify.operators.user_code import anchored
 from npuverify.run.emulation import emulate
 from npuverify.run.generate.answers import by_output
 from npuverify.run.generate.build import build

@@ -17,8 +17,8 @@ from npuverify.core.errors import InputError
 from npuverify.core.source import Source
 from npuverify.core.threads import slices, thread_map
 from npuverify.dumps import FileEntry, format_of, loose_tensor, read_entries
+from npuverify.dumps.entry import Refused
 from npuverify.dumps.formats import by_name
-from npuverify.dumps.sources import Refused
 from npuverify.tiling.headers.layout import HeaderStruct
 
 CHUNK = 1 << 20

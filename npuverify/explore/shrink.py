@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from npuverify.bundle.model import Bundle
 from npuverify.cases.model import Case
 from npuverify.cases.names import MAX_NAME_BYTES
-from npuverify.cases.stamped import check_stamp
+from npuverify.cases.write import check_stamp
 from npuverify.core.errors import InputError
 from npuverify.explore import shapes
 from npuverify.explore.branches import Trial

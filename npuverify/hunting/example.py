@@ -9,9 +9,8 @@ from zlib import crc32
 import numpy as np
 
 from npuverify.bundle.model import Bundle
-from npuverify.cases.inputs import make_inputs
+from npuverify.cases.inputs import make_inputs, prepared
 from npuverify.cases.model import Case
-from npuverify.cases.prepare import prepared
 from npuverify.cases.staging import Staging, View
 from npuverify.core.arrays import widened
 from npuverify.core.dtypes import round_to

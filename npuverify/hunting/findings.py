@@ -10,7 +10,7 @@ import numpy as np
 from npuverify.cases.inputs import earlier_case
 from npuverify.cases.model import Case
 from npuverify.cases.staging import EARLIER_KEYS
-from npuverify.cases.stamped import check_stamp, write_stamped
+from npuverify.cases.write import check_stamp, write_stamped
 from npuverify.core.arrays import widened
 from npuverify.core.dtypes import round_to
 from npuverify.explore import shapes

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from npuverify.cases.document import parse_inline
-from npuverify.cases.function_starter import function_starter_yaml
+from npuverify.cases.starter import function_starter_yaml
 from npuverify.cases.suite import load_case
 from npuverify.cases.write import inline_yaml
 from npuverify.core.arrays import widened

@@ -9,15 +9,26 @@ from math import inf, isfinite, isnan, nan
 from pathlib import Path
 from typing import Any
 
-from npuverify.cases.document import read_documents
-from npuverify.cases.value import Value
+from npuverify.cases.document import Value, read_documents
 from npuverify.core.dtypes import DType
 from npuverify.core.errors import InputError
 from npuverify.core.files import naming_os_errors
-from npuverify.importers import tensors
-from npuverify.importers.literals import parse_module
-from npuverify.importers.model import Adapter, Argument, Draft, Output, SourceCase, Tensor
-from npuverify.importers.tensors import Fill, number_of
+from npuverify.importers.model import (
+    Adapter,
+    Argument,
+    Draft,
+    Fill,
+    Output,
+    SourceCase,
+    Tensor,
+    closed_range,
+    dtype_named,
+    is_shape,
+    normal,
+    number_of,
+    tensor_entry,
+)
+from npuverify.importers.reading import parse_module
 
 PROTO = "proto.yaml"
 CASES = "cases.yaml"
@@ -93,7 +104,7 @@ def _read_operator(folder: Path) -> _Operator:
 
 def _shapes(record: dict[str, Any]) -> list[Any]:
     shapes = record.get("input_shape") or []
-    return [shapes] if shapes and tensors.is_shape(shapes) else shapes
+    return [shapes] if shapes and is_shape(shapes) else shapes
 
 
 def _draft(record: dict[str, Any], read_operator: Any) -> Draft:
@@ -170,7 +181,7 @@ def _is_nested(ranges: Any) -> bool:
 def _argument(shape: Any, dtype: Any, value_range: Any) -> Argument:
     if shape in (None, "null") or (isinstance(shape, list) and None in shape):
         return None
-    if tensors.is_shape(shape) or not isinstance(shape, list):
+    if is_shape(shape) or not isinstance(shape, list):
         return _tensor(shape, _at(dtype, 0), value_range[0] if _is_nested(value_range) else value_range)
     return [
         _tensor(member, _at(dtype, position), _at(value_range, position) if _is_nested(value_range) else value_range)
@@ -179,26 +190,26 @@ def _argument(shape: Any, dtype: Any, value_range: Any) -> Argument:
 
 
 def _tensor(shape: Any, dtype_name: Any, value_range: Any) -> Tensor:
-    dtype = tensors.dtype_named(dtype_name)
-    return tensors.tensor_entry(shape, dtype, _fill(value_range, dtype))
+    dtype = dtype_named(dtype_name)
+    return tensor_entry(shape, dtype, _fill(value_range, dtype))
 
 
 def _fill(value_range: Any, dtype: DType) -> Fill:
     if value_range in (None, "null", []):
-        return tensors.closed_range(0, 100 if dtype.is_whole else 1, dtype)
+        return closed_range(0, 100 if dtype.is_whole else 1, dtype)
     if isinstance(value_range, dict):
         if value_range.get("name") != "nd":
             raise InputError(f"unknown value_range {reprlib.repr(value_range)}")
-        return tensors.normal(_middle(value_range["mean"]), _middle(value_range["std"]), dtype)
+        return normal(_middle(value_range["mean"]), _middle(value_range["std"]), dtype)
     low = number_of(_at(value_range, 0))
     high = number_of(_at(value_range, 1))
     if dtype.is_whole or (isfinite(low) and isfinite(high)):
-        return tensors.closed_range(low, high, dtype)
+        return closed_range(low, high, dtype)
     if isnan(low) and isnan(high):
-        return tensors.closed_range(-1, 1, dtype, include=[nan]) | {"share": NAN_SHARE}
+        return closed_range(-1, 1, dtype, include=[nan]) | {"share": NAN_SHARE}
     if low == -inf or high == inf:
-        return tensors.closed_range(-1, 1, dtype, include=[-inf, inf]) | {"share": INFINITE_SHARE}
-    return tensors.closed_range(-1, 1, dtype)
+        return closed_range(-1, 1, dtype, include=[-inf, inf]) | {"share": INFINITE_SHARE}
+    return closed_range(-1, 1, dtype)
 
 
 def _middle(ends: Any) -> float:

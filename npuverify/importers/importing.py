@@ -12,11 +12,9 @@ from npuverify.cases.importers.adapters.code import members_of
 from npuverify.core import words
 from npuverify.core.errors import InputError
 from npuverify.importers import kernelbench
-from npuverify.importers.confinement import Result, confined
-from npuverify.importers.entries import adapter_code, entry_of, object_name
 from npuverify.importers.model import TOO_LARGE, Adapter, Draft, Source, SourceCase, largest_of
-from npuverify.importers.trial import FAILS_ITSELF, Tried, check_draft, outputs_entry, try_draft
-from npuverify.importers.writing import Destination, plain
+from npuverify.importers.trial import FAILS_ITSELF, Result, Tried, check_draft, confined, outputs_entry, try_draft
+from npuverify.importers.writing import Destination, adapter_code, entry_of, object_name, plain
 from npuverify.run.worker import Worker
 
 ALWAYS_TRIED = 1 << 18  # elements of the largest tensor. A trial then takes a fraction of a second

@@ -13,10 +13,9 @@ from npuverify.cases.importers.adapters.kernelbench import PURPOSE, Problem, ass
 from npuverify.core.arrays import is_tensor
 from npuverify.core.errors import InputError
 from npuverify.core.pytorch import import_torch
-from npuverify.importers.literals import parse_module
-from npuverify.importers.model import TOO_LARGE, Adapter, Draft, Output, SourceCase
+from npuverify.importers.model import TOO_LARGE, Adapter, Draft, Output, SourceCase, dtype_named, tensor_entry
+from npuverify.importers.reading import parse_module
 from npuverify.importers.rewriting import results_in
-from npuverify.importers.tensors import dtype_named, tensor_entry
 from npuverify.operators.function.calling import attribute_as_data, positional_names
 from npuverify.run.launchers.poison import intercepting_torch
 

@@ -1,18 +1,39 @@
-"""A case on its way from another tool's file to one of ours."""
+"""A case on its way from another tool's file to one of ours, with its tensors and its chip."""
 
-from collections.abc import Callable, Iterator
+import reprlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from math import prod
+from math import ceil, floor, isinf, isnan, prod
 from pathlib import Path
 from typing import Any
 
+from npuverify.cases.document import MAX_NUMBER
 from npuverify.cases.importers.adapters.code import members_of
-from npuverify.operators.user_code.paths import file_and_name, is_path
+from npuverify.core.dtypes import DType, canonical, dtype_of
+from npuverify.core.errors import InputError
+from npuverify.operators.user_code import file_and_name, is_path
+from npuverify.tiling.platforms import PLATFORMS
 
 TOO_LARGE = "too large"
 
 Tensor = dict[str, Any]  # as a case file has it: shape, dtype and fill
 Argument = Tensor | list[Tensor] | None
+
+Fill = dict[str, Any]
+
+SPELLINGS = {"c64": "complex64", "c128": "complex128", "int": "int32", "long": "int64"}
+NORMAL_WIDTH = 2  # an integer that is to be normal is drawn from this many standard deviations around the mean
+
+SERIES = {
+    "ascend950": "ascend950pr_9599",
+    "ascend910_95": "ascend950pr_9599",
+    "ascend910b": "ascend910b2",
+    "ascend910_93": "ascend910_9391",
+    "ascend910": "ascend910a",
+    "ascend310p": "ascend310p3",
+    "ascend310b": "ascend310b1",
+}
+ARCHITECTURES = {"arch35": "ascend950", "arch22": "ascend910b"}  # as the folders of an operator are called
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,3 +116,87 @@ def largest_of(shapes: Any) -> int:
     if all(isinstance(extent, int) for extent in shapes):
         return prod(shapes) if shapes else 0
     return max(map(largest_of, shapes))
+
+
+def tensor_entry(shape: Any, dtype: DType, fill: Fill) -> Tensor:
+    return {"shape": shape_of(shape), "dtype": dtype.name, **fill}
+
+
+def shape_of(shape: Any) -> list[int]:
+    if not is_shape(shape) or min(shape, default=0) < 0:
+        raise InputError(f"cannot use the shape {reprlib.repr(shape)}. Accepted: a list of whole numbers from 0")
+    return list(shape)
+
+
+def is_shape(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(type(extent) is int for extent in value)
+
+
+def dtype_named(name: Any) -> DType:
+    try:
+        return dtype_of(canonical(SPELLINGS.get(str(name), name)))
+    except InputError:
+        raise InputError(f"npuverify has no dtype {reprlib.repr(name)}") from None
+
+
+def number_of(value: Any) -> float:
+    """Also from text, in which these formats hold infinities, NaN and booleans. An integer stays one."""
+    if isinstance(value, str) and value.lower() in ("true", "false"):
+        return int(value.lower() == "true")
+    if isinstance(value, int):
+        return int(value)
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise InputError(f"cannot use {reprlib.repr(value)} as a number") from None
+
+
+def closed_range(low: float, high: float, dtype: DType, include: Sequence[float] = ()) -> Fill:
+    """From `low` to `high`, both included, cut to what the dtype holds. The ends may be given in either order."""
+    low, high = (nearest(end, dtype) for end in (low, high))
+    include = [nearest(number, dtype) for number in include]
+    if isnan(low) != isnan(high):
+        other = high if isnan(low) else low
+        return {"low": other, "high": other, "include": [float("nan"), *include], "share": 0.5}
+    if low > high:
+        return closed_range(high, low, dtype, include)
+    is_constant = low == high or isnan(low)
+    if is_constant and not include:
+        return {"value": low}
+    if dtype.is_whole:
+        high += 1
+    fill: Fill = {"low": low, "high": high}
+    return fill | {"include": include} if include else fill
+
+
+def normal(mean: float, std: float, dtype: DType) -> Fill:
+    if dtype.kind == "bool":
+        return {}
+    if dtype.is_whole:
+        return closed_range(floor(mean - NORMAL_WIDTH * std), ceil(mean + NORMAL_WIDTH * std), dtype)
+    return {"mean": mean, "std": std}
+
+
+def nearest(number: float, dtype: DType) -> float:
+    """Within the dtype's range. A float is not rounded, and an integer dtype has 0 for NaN."""
+    if dtype.is_whole:
+        least, most = dtype.whole_range
+        return 0 if isnan(number) else int(min(max(number, least), most))
+    assert dtype.format is not None
+    if isnan(number) or (isinf(number) and dtype.format.has_inf):
+        return number
+    largest = min(dtype.format.largest, MAX_NUMBER)
+    return min(max(number, -largest), largest)
+
+
+def platform_of(series: Sequence[str], source: Path) -> tuple[str | None, list[str]]:
+    """The platform, and what could not be carried over. A name that starts with `-` is a series to leave out."""
+    excluded = [name.lower().removeprefix("-") for name in series if name.startswith("-")]
+    wanted = [name.lower() for name in series if not name.startswith("-")]
+    if not wanted:
+        places = (source.parent.name, source.name.partition("_")[0])
+        wanted = [ARCHITECTURES[place] for place in places if place in ARCHITECTURES]
+    for name in wanted:
+        if name not in excluded and (name in SERIES or name in PLATFORMS):
+            return SERIES.get(name, name), []
+    return None, [f"the platform {', '.join(series)} is not carried over"] if series else []

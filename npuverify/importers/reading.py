@@ -1,16 +1,23 @@
-"""The text of another tool's file, as it is really saved."""
+"""The text of another tool's file as it is really saved, and the Python literals in it. Nothing is evaluated."""
 
+import ast
 import codecs
 import csv
 import io
+import reprlib
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from npuverify.core.errors import InputError
 from npuverify.core.files import naming_os_errors
 
 MAX_BYTES = 64 << 20
 CHINESE_WINDOWS = "gb18030"  # what Excel saves a CSV file in there
+
+MAX_CHARACTERS = 100_000
+WORDS = {"inf": float("inf"), "nan": float("nan"), "true": True, "false": False, "none": None, "null": None}
 
 
 def read_source(path: Path) -> str:
@@ -45,3 +52,47 @@ def csv_records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
             length = 1
         yield start + 1, cells
         start += length
+
+
+def parse_literal(text: str) -> Any:
+    """Tuples become lists. Also taken: bare `inf` and `nan`, `float('inf')`, and a bare word, which is text."""
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"longer than the {MAX_CHARACTERS:,} characters accepted")
+    try:
+        return literal_of(_parsed(text.strip(), "eval").body)
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        raise InputError(f"{reprlib.repr(text)} is not a literal") from None
+
+
+def parse_module(path: Path) -> ast.Module:
+    """The syntax of a Python file, which is not run."""
+    try:
+        return _parsed(read_source(path), "exec")
+    except (SyntaxError, ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid Python: {error}") from None
+
+
+def literal_of(node: ast.expr | None) -> Any:
+    """Raises ValueError for anything else."""
+    match node:
+        case ast.Constant(value=None | bool() | int() | float() | str() as value):
+            return value
+        case ast.Tuple(elts=items) | ast.List(elts=items):
+            return [literal_of(item) for item in items]
+        case ast.Dict(keys=keys, values=values):
+            return {literal_of(key): literal_of(value) for key, value in zip(keys, values)}
+        case ast.Name(id=word):
+            return WORDS.get(word.lower(), word)
+        case ast.UnaryOp(op=ast.USub(), operand=operand):
+            return -literal_of(operand)
+        case ast.UnaryOp(op=ast.UAdd(), operand=operand):
+            return +literal_of(operand)
+        case ast.Call(func=ast.Name(id="float"), args=[argument], keywords=[]):
+            return float(literal_of(argument))
+    raise ValueError("not a literal")
+
+
+def _parsed(text: str, mode: str) -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about escapes in other people's strings
+        return ast.parse(text, mode=mode)

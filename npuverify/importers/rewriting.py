@@ -7,18 +7,16 @@ from typing import Any
 import numpy as np
 
 from npuverify.cases.importers.adapters.code import members_of
-from npuverify.cases.inputs import make_inputs
+from npuverify.cases.inputs import make_inputs, seeded
 from npuverify.cases.model import Case
-from npuverify.cases.prepare import seeded
 from npuverify.core.arrays import in_stored_dtype, is_tensor, to_numpy, to_torch, widened
 from npuverify.core.dtypes import dtype_of
 from npuverify.core.errors import InputError
-from npuverify.importers.model import Adapter, Draft
-from npuverify.importers.tensors import closed_range, tensor_entry
+from npuverify.importers.model import Adapter, Draft, closed_range, tensor_entry
 from npuverify.operators.function.calling import arguments_of, attribute_as_data, call_with
 from npuverify.operators.function.results import flattened
 from npuverify.operators.interface import Inputs
-from npuverify.operators.user_code.modules import imports_of
+from npuverify.operators.user_code import imports_of
 from npuverify.recording.record import results_agree
 
 MAX_WRITTEN_OUT = 256  # elements of a tensor whose values stand in the case file

@@ -1,43 +1,54 @@
-"""Generating a case once before it is written, to see that its golden is the one that its own tool would give."""
+"""Generating a case once before it is written, to see that its golden is the one that its own tool would make.
+
+That runs in a worker, so a crash or a hang of another tool's code costs only that case.
+"""
 
 import random
+import resource
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from unittest.mock import patch
 
 import numpy as np
 import xxhash
 
 from npuverify.bundle.model import Bundle, tolerance_on_platform
-from npuverify.cases.inputs import make_inputs
+from npuverify.cases.inputs import make_inputs, seeded
 from npuverify.cases.model import Case
-from npuverify.cases.prepare import seeded
 from npuverify.cases.suite import load_case
 from npuverify.comparison.elements import Comparison
 from npuverify.comparison.tensor import compare_tensor
 from npuverify.core import words
 from npuverify.core.arrays import widened
 from npuverify.core.errors import InputError
+from npuverify.core.machine import physical_memory
 from npuverify.core.source import ArraySource
 from npuverify.core.tensor import Spec
 from npuverify.core.tolerance import Tolerance
 from npuverify.importers import rewriting
-from npuverify.importers.entries import adapter_code, entry_of
 from npuverify.importers.model import TOO_LARGE, Adapter, Draft, Output
+from npuverify.importers.writing import adapter_code, entry_of
 from npuverify.operators.call import Call
 from npuverify.operators.function.calling import call_function
 from npuverify.operators.function.outputs import RecordedFunction, recorded_function
 from npuverify.operators.interface import Inputs
-from npuverify.operators.user_code.modules import imports_of
+from npuverify.operators.user_code import imports_of, wrap_user_errors
 from npuverify.recording.record import own_results, results_agree
 from npuverify.run.generate.build import build
 
 CASE_NAME = "trial"
 FAILS_ITSELF = "the source's own result fails this case"
+
+Result = TypeVar("Result")
+
+MAX_REASON = 500  # characters
+MEMORY_SHARE = 0.5  # of the machine's
+NETWORK_EVENTS = ("socket.connect", "socket.sendto", "socket.getaddrinfo", "socket.gethostbyname")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,3 +178,43 @@ def _named(outputs: list[Output], specs: list[Spec], draft: Draft, case: Case) -
             output = replace(output, name=f"result_{position}")
         named.append(output)
     return named
+
+
+class _UsesNetwork(BaseException):
+    """Not an Exception, which the reference might catch and answer with something made up."""
+
+
+def confined(function: Callable[[Draft, int | None], Result], draft: Draft, max_elements: int | None) -> Result:
+    """Only for a worker, which keeps the limits. Whatever goes wrong becomes an InputError with the reason."""
+    _set_limits()
+    try:
+        with wrap_user_errors(draft.code_file) if draft.code_file else nullcontext():
+            return function(draft, max_elements)
+    except _UsesNetwork:
+        raise InputError("the reference uses the network, so its result does not follow from the inputs") from None
+    except Exception as error:
+        raise InputError(_reason(error)[:MAX_REASON]) from None
+
+
+@cache
+def _set_limits() -> None:
+    sys.dont_write_bytecode = True  # It would land in the other tool's checkout.
+    limit = int(MEMORY_SHARE * physical_memory())
+    if resource.getrlimit(resource.RLIMIT_DATA)[1] == resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+    sys.addaudithook(_refuse_network)
+
+
+def _refuse_network(event: str, arguments: tuple[object, ...]) -> None:
+    """Some goldens ask a server with a GPU. This finds them, and is no defence against code that means harm."""
+    if event in NETWORK_EVENTS:
+        raise _UsesNetwork
+
+
+def _reason(error: Exception) -> str:
+    """The first message, without the places in our scratch files that were put in front of it."""
+    while isinstance(error.__context__, InputError):
+        error = error.__context__
+    if not isinstance(error, InputError):
+        return f"the reference raises {type(error).__name__}: {error}"
+    return str(error).removeprefix(f"case {CASE_NAME}: ").removeprefix("case: ")

@@ -11,9 +11,7 @@ from typing import Any
 from npuverify.cases.importers.adapters.code import members_of
 from npuverify.cases.importers.adapters.torch_names import check_is_tensor_function
 from npuverify.core.errors import InputError
-from npuverify.importers import tensors
-from npuverify.importers.model import Adapter, Argument, Draft, Output, SourceCase
-from npuverify.importers.platforms import platform_of
+from npuverify.importers.model import Adapter, Argument, Draft, Output, SourceCase, dtype_named, platform_of
 from npuverify.importers.ttk_plugins import NoGolden, Parameter, Plugin, find_plugin
 from npuverify.importers.ttk_rows import Row, flat, is_tensor_list, read_rows, stored_dtype, with_values
 from npuverify.operators.function.calling import member_names
@@ -127,7 +125,7 @@ def _api_call(row: Row, plugin_for: FindPlugin) -> Draft:
     _check_contiguous(row, shapes)
     for name in flat(row.spread("tensor_dtypes", shapes), shapes):
         if name is not None:
-            tensors.dtype_named(name)  # only a kernel's golden takes bits and complex32 as they are stored
+            dtype_named(name)  # only a kernel's golden takes bits and complex32 as they are stored
     arguments = row.arguments(shapes, "tensor_dtypes", "input_data_ranges")
     if api.startswith("aclnn"):
         return _plugin_call(row, plugin_for("aclnn", api), arguments)
@@ -274,6 +272,6 @@ def _spelled_out(names: Any) -> Any:
     if isinstance(names, list):
         return [_spelled_out(name) for name in names]
     try:
-        return tensors.dtype_named(names).name
+        return dtype_named(names).name
     except InputError:
         return names

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from npuverify.core.errors import InputError
-from npuverify.importers.literals import literal_of, parse_module
-from npuverify.importers.reading import read_source
+from npuverify.importers.reading import literal_of, parse_module, read_source
 
 LEVELS_UP = 3  # from tests/st/arch35 to tests
 COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)

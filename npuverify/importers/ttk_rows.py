@@ -12,11 +12,18 @@ import numpy as np
 
 from npuverify.core.dtypes import E8M0, DType
 from npuverify.core.errors import InputError
-from npuverify.importers import tensors
-from npuverify.importers.literals import parse_literal
-from npuverify.importers.model import Argument, Tensor
-from npuverify.importers.reading import csv_records, read_source
-from npuverify.importers.tensors import Fill, number_of
+from npuverify.importers.model import (
+    Argument,
+    Fill,
+    Tensor,
+    closed_range,
+    dtype_named,
+    nearest,
+    number_of,
+    shape_of,
+    tensor_entry,
+)
+from npuverify.importers.reading import csv_records, parse_literal, read_source
 
 OLD_COLUMNS = {
     "stc_inputs": "input_shapes",
@@ -147,7 +154,7 @@ def flat(values: list[Any], shapes: list[Any]) -> list[Any]:
 
 def stored_dtype(name: Any) -> DType:
     """TTK holds bits eight to a byte, and a complex32 as two float16."""
-    return tensors.dtype_named(STORED_AS.get(name, name))
+    return dtype_named(STORED_AS.get(name, name))
 
 
 def with_values(argument: Argument, values: Any) -> Argument:
@@ -171,7 +178,7 @@ def _filled(tensor: Tensor, values: Any) -> Tensor:
         if given.shape != tuple(form["shape"][-given.ndim :]):
             raise InputError(f"an attribute gives {given.size} values for an input of shape {form['shape']}")
         given = np.broadcast_to(given, form["shape"])
-    numbers = [tensors.nearest(number_of(number), stored_dtype(form["dtype"])) for number in given.flat]
+    numbers = [nearest(number_of(number), stored_dtype(form["dtype"])) for number in given.flat]
     return form | ({"value": numbers[0]} if len(numbers) == 1 else {"values": numbers})
 
 
@@ -179,16 +186,16 @@ def _tensor(shape: Any, dtype_name: Any, value_range: Any, random: Random) -> Te
     if dtype_name is None:
         raise InputError(f"no dtype is given for the tensor of shape {shape}")
     dtype = stored_dtype(dtype_name)
-    shape = tensors.shape_of(shape)
+    shape = shape_of(shape)
     given = value_range or [None]
     ends = [default if end is None else end for end, default in zip(given * 2, DEFAULT_RANGE)]
     numbers = [number_of(number) for number in [*ends, *given[2:]] if number is not None]
     if dtype_name == "uint1":
         bits = _truths(numbers)
-        return tensors.tensor_entry([ceil(prod(shape) / 8)], dtype, {key: 255 * bit for key, bit in bits.items()})
+        return tensor_entry([ceil(prod(shape) / 8)], dtype, {key: 255 * bit for key, bit in bits.items()})
     if dtype_name == "complex32":
         shape = [*shape, 2]
-    return tensors.tensor_entry(shape, dtype, _fill(numbers, dtype, prod(shape), random))
+    return tensor_entry(shape, dtype, _fill(numbers, dtype, prod(shape), random))
 
 
 def _fill(numbers: list[float], dtype: DType, size: int, random: Random) -> Fill:
@@ -197,7 +204,7 @@ def _fill(numbers: list[float], dtype: DType, size: int, random: Random) -> Fill
         return _truths(numbers)
     if dtype.format is E8M0:
         low = numbers[0] if 0 < numbers[0] < inf else DEFAULT_SCALES[0]
-        return tensors.closed_range(low, numbers[1] if low < numbers[1] < inf else DEFAULT_SCALES[1], dtype)
+        return closed_range(low, numbers[1] if low < numbers[1] < inf else DEFAULT_SCALES[1], dtype)
     fill = _drawn(numbers[0], numbers[1], dtype)
     planted = list({repr(number): number for number in (_as_held(number, dtype) for number in numbers)}.values())
     if len(planted) == 1 or size > MOST_PLANTED_IN:
@@ -215,20 +222,20 @@ def _drawn(low: float, high: float, dtype: DType) -> Fill:
         return {"value": _as_held(low, dtype)}
     low, high = sorted(0 if isnan(end) else end for end in (low, high))
     if dtype.format is None:
-        return tensors.closed_range(low, high, dtype)
+        return closed_range(low, high, dtype)
     largest = dtype.format.largest
     if low < 0 < high and max(-low, high) >= NEARLY_ALL * largest and dtype.is_float:
         return {"dist": "magnitudes"}
     low, high = (min(max(end, -largest), largest) for end in (low, high))
-    return tensors.closed_range(low, high, dtype)
+    return closed_range(low, high, dtype)
 
 
 def _as_held(number: float, dtype: DType) -> float:
     """A float that is too large for its dtype becomes an infinity, where the dtype has one."""
     if dtype.format is None:
-        return tensors.nearest(number, dtype)
+        return nearest(number, dtype)
     overflows = isfinite(number) and abs(number) >= dtype.format.largest * (1 + dtype.format.unit / 2)
-    return float(tensors.nearest(number * inf if overflows else number, dtype))
+    return float(nearest(number * inf if overflows else number, dtype))
 
 
 def _truths(numbers: list[float]) -> Fill:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from npuverify.core.errors import EXPECTED, describe
 from npuverify.dumps import FileEntry, loose_tensor
 from npuverify.dumps.entry import listing
-from npuverify.dumps.pairs import Pair, Side
+from npuverify.dumps.loose import Pair, Side
 from npuverify.report.verdict import CaseVerdict
 
 

@@ -40,7 +40,7 @@ from npuverify.operators.function.calling import POSITIONAL, positional_names, s
 from npuverify.operators.function.libraries import file_of
 from npuverify.operators.function.wrappers import reference as with_case_keys
 from npuverify.operators.registry import forget
-from npuverify.operators.user_code.errors import wrap_user_errors
+from npuverify.operators.user_code import wrap_user_errors
 from npuverify.recording.in_torch import _Mode, tensors_in
 from npuverify.report.calls import CallVerdict
 

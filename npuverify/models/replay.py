@@ -27,11 +27,11 @@ from npuverify.dumps.msprobe import (
 )
 from npuverify.models.calls import judged, why_not_judged, with_note, write_case
 from npuverify.operators.registry import function_in_file
-from npuverify.operators.user_code.paths import anchored
+from npuverify.operators.user_code import anchored
 from npuverify.recording.tape import mapped
 from npuverify.report.calls import CallVerdict, ModelVerdict
 from npuverify.run.suite.runner import Workers
-from npuverify.run.suite.shards import shard_of
+from npuverify.run.suite.selection import shard_of
 
 if TYPE_CHECKING:
     from npuverify.models.formulas import Formula

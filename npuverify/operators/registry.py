@@ -16,9 +16,7 @@ from npuverify.operators.function.record import record_of_function
 from npuverify.operators.interface import Operator
 from npuverify.operators.record import OperatorRecord
 from npuverify.operators.subclass import record_of_subclass
-from npuverify.operators.user_code.errors import wrap_user_errors
-from npuverify.operators.user_code.modules import UserFile, load_file, loaded_file
-from npuverify.operators.user_code.paths import file_and_name, is_path
+from npuverify.operators.user_code import UserFile, file_and_name, is_path, load_file, loaded_file, wrap_user_errors
 
 ENTRY_POINT = "npuverify.operators"
 BUILT_IN = {

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from math import isfinite
 from typing import Any
 
-from npuverify.comparison.statistics import Element, Statistics
+from npuverify.comparison.outcome import Element, Statistics
 from npuverify.report.verdict import CaseVerdict, Diagnosis, SuiteVerdict, Suspect, TensorVerdict
 
 FORMAT = 1

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from npuverify.core import words
-from npuverify.report import digest, grids, layouts, text
+from npuverify.report import digest, pictures, text
 from npuverify.report.verdict import CaseVerdict, SuiteVerdict
 
 # These hold the page to about 2 MB whatever the suite.
@@ -32,7 +32,7 @@ def render_page(template: str, suite: SuiteVerdict, **more: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(words=words, text=text, digest=digest, grids=grids, layouts=layouts, log10=log10)
+    environment.globals.update(words=words, text=text, digest=digest, layout=pictures, log10=log10)
     environment.filters["grouped"] = "{:,}".format
     cases = digest.by_urgency(suite)
     detailed = cases[:MAX_DETAILED]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from math import frexp
 
-from npuverify.comparison.statistics import Element, Number
+from npuverify.comparison.outcome import Element, Number
 from npuverify.core import words
 from npuverify.report.terminal import STYLES, Line
 from npuverify.report.verdict import CaseVerdict, Diagnosis, SuiteVerdict, TensorVerdict

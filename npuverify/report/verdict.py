@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from npuverify.comparison.statistics import Element, Statistics
+from npuverify.comparison.outcome import Element, Statistics
 from npuverify.core.target import Grade
 from npuverify.core.tensor import Spec
 from npuverify.diagnose.findings import Pictures

@@ -13,9 +13,8 @@ from npuverify.core.errors import EXPECTED, InputError, describe
 from npuverify.core.files import checksum
 from npuverify.dumps.loose import locate
 from npuverify.run import folders
-from npuverify.run.cache import load_or_generate, written
+from npuverify.run.cache import definition, load_or_generate, written
 from npuverify.run.emulation import HazardError
-from npuverify.run.identity import definition
 from npuverify.run.judge.files import judge_files
 from npuverify.run.judge.options import JudgeOptions
 from npuverify.run.launchers.interface import Launch, Launcher, LaunchError

@@ -1,18 +1,29 @@
-"""The work folder, in which each case has a folder for its golden, its dumps and its logs."""
+"""The work folder, in which each case has a folder for its golden, its dumps and its logs, and the locks on those.
 
+The system drops a lock when its holder dies, so none is ever left stale.
+"""
+
+import errno
+import fcntl
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
+import xxhash
+
 from npuverify.core.errors import InputError
-from npuverify.run.locks import any_lock
 
 HOME = Path(".npuverify")
 MARK = ".npuverify-gate"
 TENSORS = r"golden|dump\d+|\.npuverify-draft-\w+"
 LOGS = r"dump\d+\.log"
+
+RETRY_SECONDS = 0.02
+NO_LOCKS_HERE = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 def make_folder(folder: Path) -> Path:
@@ -46,3 +57,40 @@ def remove(folder: Path, names: str) -> None:
 def device_slot(work: Path, slots: int) -> AbstractContextManager[int]:
     """Wait for one of `slots` locks, which every process that uses this work folder competes for."""
     return any_lock([work / f".device{slot}" for slot in range(slots)])
+
+
+@contextmanager
+def any_lock(files: Sequence[Path]) -> Iterator[int]:
+    """Wait for a lock on one of these files, which are made if need be, and give its position."""
+    while True:
+        for position, file in enumerate(files):
+            with ExitStack() as held:
+                if _try_to_lock(file, held):
+                    yield position
+                    return
+        time.sleep(RETRY_SECONDS)
+
+
+def _try_to_lock(file: Path, held: ExitStack) -> bool:
+    opened = held.enter_context(file.open("a"))
+    try:
+        fcntl.flock(opened, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        if error.errno not in NO_LOCKS_HERE:
+            raise
+        return _try_to_lock_on_this_machine(file, held)
+    return True
+
+
+def _try_to_lock_on_this_machine(file: Path, held: ExitStack) -> bool:
+    """For NFS without lockd, and its like. Only one process can bind a name in Linux's abstract namespace."""
+    name = b"\0npuverify-" + xxhash.xxh3_128_hexdigest(bytes(file.resolve())).encode()
+    try:
+        held.enter_context(socket.socket(socket.AF_UNIX)).bind(name)
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
+        return False
+    return True

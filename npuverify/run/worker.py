@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from npuverify.core.errors import InputError
-from npuverify.core.python import python_running
+from npuverify.core.machine import python_running
 from npuverify.run.launchers.process import ended_with, guarded_process, timed_out
 
 Result = TypeVar("Result")

@@ -16,7 +16,7 @@ from npuverify.cases.hazards import hazards_of
 from npuverify.core.tolerance import RULE_SETTINGS
 from npuverify.emulator.faults import KINDS
 from npuverify.operators.registry import BUILT_IN
-from npuverify.operators.user_code.errors import PACKAGE
+from npuverify.operators.user_code import PACKAGE
 
 ROOT = Path(__file__).parents[2]
 

@@ -9,7 +9,7 @@ from custom.samples import EXAMPLES
 import npuverify as nv
 from npuverify.explore.conformance import conformance, example_cases
 from npuverify.operators.registry import BUILT_IN, find_operator
-from npuverify.report.wording.conformance import check_message
+from npuverify.report.wording.operators import check_message
 
 CALLS = count()
 LayerNorm = find_operator(str(EXAMPLES["layer_norm"])).made_from

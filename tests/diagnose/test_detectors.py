@@ -7,7 +7,7 @@ from diagnose.bench import Bench, add, assert_says, identity, layer_norm, linear
 import npuverify as nv
 from npuverify.core.dtypes import round_to
 from npuverify.core.tensor import Spec
-from npuverify.report.grids import tensor_grid
+from npuverify.report.pictures import tensor_grid
 
 
 def test_clamping_is_no_fill():

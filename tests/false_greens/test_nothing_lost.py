@@ -13,7 +13,7 @@ from run.gating import COPY, EXCLUSIVE, gate, sh, started, suite
 from support import cli, golden, write
 
 import npuverify as nv
-from npuverify.run.locks import any_lock
+from npuverify.run.folders import any_lock
 
 KINDS = ["json", "junit", "markdown", "html"]
 

@@ -11,7 +11,7 @@ from run.gating import COPY, gate, sh
 from support import write
 
 import npuverify as nv
-from npuverify.operators.user_code import modules
+from npuverify.operators import user_code
 
 CASE = "{op: 'op.py:f', name: NAME, inputs: {x: {values: [1, 1]}}}"
 OPERATORS = {
@@ -117,13 +117,13 @@ def test_a_helper_beside_the_file_wins_over_one_that_another_operator_imported(o
 
 
 def test_a_lasting_worker_refuses_a_shared_module_that_was_edited(on_the_path, monkeypatch):
-    monkeypatch.setattr(modules, "_shared", {})
+    monkeypatch.setattr(user_code, "_shared", {})
     write(on_the_path / "shared.py", "FACTOR = 2")
     write("op.py", "import shared")
-    modules.load_file(Path("op.py").absolute())
+    user_code.load_file(Path("op.py").absolute())
     write(on_the_path / "shared.py", "FACTOR = 3")
     with pytest.raises(nv.InputError, match="Restart the worker"):
-        modules.expire_files()
+        user_code.expire_files()
 
 
 def test_a_helper_that_is_loaded_by_its_path_runs_no_stale_bytecode():

@@ -8,7 +8,7 @@ from support import need
 
 import npuverify as nv
 from npuverify.core.errors import InputError
-from npuverify.importers.literals import parse_literal
+from npuverify.importers.reading import parse_literal
 
 GOLDEN = """
 import numpy as np

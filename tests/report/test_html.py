@@ -11,8 +11,7 @@ import npuverify
 from npuverify.core.tensor import Spec
 from npuverify.diagnose.findings import Pictures
 from npuverify.report import html
-from npuverify.report.grids import Axis, Grid, core_grid, tensor_grid
-from npuverify.report.layouts import workspace_map
+from npuverify.report.pictures import Axis, Grid, core_grid, tensor_grid, workspace_map
 from npuverify.report.verdict import CaseVerdict, SuiteVerdict, TensorVerdict
 from npuverify.tiling.plan import Region
 

@@ -11,8 +11,8 @@ from run.gating import COPY, DOUBLE, EXCLUSIVE, ZEROS, alive, gate, pids, sh, st
 from support import need
 
 from npuverify.cases.suite import load_cases
-from npuverify.run.suite import cluster, runner
-from npuverify.run.suite.shards import shard_of
+from npuverify.run.suite import runner, tasks
+from npuverify.run.suite.selection import shard_of
 
 pytestmark = pytest.mark.usefixtures("in_own_folder")
 # Its parent, itself, a grandchild, and one in a process group of its own.
@@ -140,7 +140,7 @@ def test_a_cluster_keeps_neither_the_kernel_nor_the_reference_of_an_earlier_run(
 
 def test_a_scheduler_that_is_unreachable_or_has_no_worker(monkeypatch):
     need("distributed")
-    monkeypatch.setattr(cluster, "PATIENCE", 1)
+    monkeypatch.setattr(tasks, "PATIENCE", 1)
     suite("a")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -3,23 +3,33 @@
 from dataclasses import replace
 from math import prod
 
+from npuverify.cases.document import Value, check_keys
+from npuverify.cases.inputs import with_upstream
 from npuverify.cases.model import Case
 from npuverify.cases.names import default_name
-from npuverify.cases.parse import function, kernel
-from npuverify.cases.parse.device import parse_platform, parse_tiling
-from npuverify.cases.parse.entry import Entry
-from npuverify.cases.parse.fill import parse_fill
-from npuverify.cases.parse.labels import parse_known_failure, parse_name, parse_tags
-from npuverify.cases.parse.operator import parse_dtype, parse_op, parse_shape
-from npuverify.cases.parse.tolerance import parse_function_tolerances, parse_tolerances
+from npuverify.cases.parse import function
+from npuverify.cases.parse.keys import (
+    Entry,
+    parse_dtype,
+    parse_fill,
+    parse_function_tolerances,
+    parse_known_failure,
+    parse_name,
+    parse_op,
+    parse_platform,
+    parse_precision,
+    parse_shape,
+    parse_split,
+    parse_tags,
+    parse_tiling,
+    parse_tiling_header,
+    parse_tolerances,
+)
 from npuverify.cases.staging import EARLIER_KEYS, STAGING_KEYS, Staging, parse_hunt, parse_views
-from npuverify.cases.upstream import with_upstream
-from npuverify.cases.value import Value, check_keys
 from npuverify.core.errors import InputError
 from npuverify.operators.function.wrappers import case_keys_of
 from npuverify.operators.registry import find_operator
-from npuverify.operators.user_code.errors import wrap_user_errors
-from npuverify.operators.user_code.modules import imports_of
+from npuverify.operators.user_code import imports_of, wrap_user_errors
 
 MAX_SEED = 2**63 - 1
 MAX_ELEMENTS = 2**60  # so that a count of bytes fits in 64 bits
@@ -48,9 +58,9 @@ def parse_case(entry: Entry) -> Case:
         origin=entry.value.place if entry.value.file else "",
         note=note.text() if note else None,
         prepare=function.parse_prepare(entry.get("prepare")),
-        precision=kernel.parse_precision(entry.merged("precision")),
-        split=kernel.parse_split(entry.get("split")),
-        tiling_header=kernel.parse_tiling_header(entry.get("tiling_header")),
+        precision=parse_precision(entry.merged("precision")),
+        split=parse_split(entry.get("split")),
+        tiling_header=parse_tiling_header(entry.get("tiling_header")),
         scratch=tuple(dict.fromkeys([*scratch, *function.parse_scratch(entry)])),
     )
     case = _with_function_call(case, entry) if operator.is_function else _with_class_tensors(case, entry)

@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 
 from npuverify.cases.as_data import FORM_KEYS
-from npuverify.cases.parse.entry import Entry
-from npuverify.cases.parse.fill import parse_fill_settings
-from npuverify.cases.parse.operator import parse_dtype_name
-from npuverify.cases.value import Settings, Value
+from npuverify.cases.document import Settings, Value
+from npuverify.cases.parse.keys import Entry, parse_dtype_name, parse_fill_settings
 from npuverify.core.errors import InputError
 from npuverify.core.layouts import BLOCKED
 from npuverify.operators.call import Argument, Arrays, Indices, OutputForm, TensorForm
@@ -21,7 +19,7 @@ from npuverify.operators.extents import extent_of, names_in
 from npuverify.operators.function.calling import attribute_as_data, member_names, signature_of
 from npuverify.operators.keys import LARGEST
 from npuverify.operators.registry import function_in_file
-from npuverify.operators.user_code.paths import anchored
+from npuverify.operators.user_code import anchored
 
 MAX_AXES = 32  # NumPy's own limit
 MAX_TENSORS = 1024

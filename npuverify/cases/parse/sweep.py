@@ -5,13 +5,11 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
+from npuverify.cases.document import Settings, Value, check_keys
 from npuverify.cases.model import Case
 from npuverify.cases.names import label
-from npuverify.cases.parse.device import tiling_keys
-from npuverify.cases.parse.entry import Entry
 from npuverify.cases.parse.function import axis_names_used
-from npuverify.cases.parse.operator import parse_op
-from npuverify.cases.value import Settings, Value, check_keys
+from npuverify.cases.parse.keys import Entry, parse_op, tiling_keys
 from npuverify.operators.registry import find_operator
 from npuverify.tiling.split import names_used
 

@@ -15,9 +15,8 @@ from npuverify.core.expected import Expected, value_of
 from npuverify.core.machine import physical_memory
 from npuverify.core.tensor import Spec
 from npuverify.operators.call import Call, OutputForm
-from npuverify.operators.function.in_place import check_results_agree, is_scratch_arithmetic
 from npuverify.operators.function.record import DEFAULT_DTYPE, axis_names
-from npuverify.operators.function.results import declared_as
+from npuverify.operators.function.results import check_results_agree, declared_as, is_scratch_arithmetic
 from npuverify.operators.interface import Inputs
 from npuverify.operators.record import OperatorRecord
 from npuverify.recording.record import ATTRIBUTE_STEP, Recording, record, record_once

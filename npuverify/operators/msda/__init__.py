@@ -4,8 +4,7 @@ from npuverify.core.expected import Expected
 from npuverify.emulator.memory import Core
 from npuverify.operators.interface import Inputs, Tensor, Written
 from npuverify.operators.msda import emulator, tiling, workspace
-from npuverify.operators.msda.base import MsdaBase
-from npuverify.operators.msda.cast import after_cast
+from npuverify.operators.msda.base import MsdaBase, after_cast
 from npuverify.tiling.plan import Plan, Tile
 from npuverify.tiling.platforms import Device
 

@@ -1,11 +1,18 @@
-"""The shape keys and inputs that the forward and the backward operator share."""
+"""What the forward and the backward operator share: shape keys, inputs, and the host's cast of float16 results.
 
+The kernels compute in float32. For a float16 case the host rounds each result once, after the launch.
+"""
+
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from npuverify.bounds.declared import rounding
+from npuverify.core.dtypes import dtype_of
 from npuverify.core.errors import InputError
+from npuverify.core.expected import Expected
 from npuverify.core.random import Stream
 from npuverify.core.tensor import Spec
 from npuverify.operators.distributions import Uniform
@@ -85,3 +92,14 @@ class MsdaBase(Operator):
         sizes = np.resize(widths_and_heights, (self.problem.stored_levels, 2))[:, None, :]
         half_pixels = stream.integers(spec.size, 0, 2**40).reshape(spec.shape) % (2 * sizes + 5) - 2
         return (half_pixels / (2 * sizes)).astype(np.float32)
+
+
+def after_cast(expected: Expected, dtype: str) -> Expected:
+    """A float32 result, with its bound widened by one rounding to `dtype`."""
+    if dtype_of(dtype).numpy == expected.value.dtype or expected.bound is None:
+        return expected
+    size = np.abs(expected.value)
+    if expected.alternatives is not None:  # one bound serves both right values
+        positions, other_values = expected.alternatives
+        size.flat[positions] = np.maximum(size.flat[positions], np.abs(other_values))
+    return replace(expected, bound=expected.bound + rounding(size + expected.bound, dtype))

@@ -7,15 +7,18 @@ import numpy as np
 from npuverify.bounds.declared import UNDERFLOW
 from npuverify.core.expected import Expected
 from npuverify.core.threads import thread_map
-from npuverify.operators.msda.heads import Head, LevelInputs, each_head, split_levels
 from npuverify.operators.msda.layout import CORNERS
 from npuverify.operators.msda.pixels import (
+    Head,
+    LevelInputs,
     bilinear_error,
     compiled,
     coordinate,
+    each_head,
     hat,
     is_corner,
     size_if_finite,
+    split_levels,
     sum_error,
 )
 from npuverify.operators.msda.problem import Problem

@@ -3,8 +3,7 @@ import numpy as np
 from npuverify.core.expected import Expected
 from npuverify.emulator.memory import Core
 from npuverify.operators.interface import Tensor
-from npuverify.operators.msda.base import MsdaBase
-from npuverify.operators.msda.cast import after_cast
+from npuverify.operators.msda.base import MsdaBase, after_cast
 from npuverify.operators.msda_grad import emulator, tiling
 from npuverify.tiling.plan import Plan, Tile
 from npuverify.tiling.platforms import Device

@@ -15,16 +15,21 @@ from numba import njit
 from npuverify.bounds.declared import UNDERFLOW
 from npuverify.core.expected import Expected
 from npuverify.core.threads import thread_map
-from npuverify.operators.msda.heads import Head, LevelInputs, compact, each_head, split_levels, swapped
 from npuverify.operators.msda.pixels import (
+    Head,
+    LevelInputs,
     bilinear_error,
+    compact,
     compiled,
     coordinate,
+    each_head,
     hat,
     inlined,
     is_corner,
     size_if_finite,
+    split_levels,
     sum_error,
+    swapped,
 )
 from npuverify.operators.msda.problem import Problem
 

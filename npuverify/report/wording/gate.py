@@ -14,7 +14,7 @@ from npuverify.report.wording.coverage import coverage_json, coverage_text
 from npuverify.report.wording.judgement import OTHER_INPUTS, verdict_of
 from npuverify.run.levels import Drift
 from npuverify.run.result import CaseRun
-from npuverify.run.suite.ledger import Differences
+from npuverify.run.suite.baseline import Differences
 from npuverify.run.suite.runner import SuiteRun
 
 EMULATED = "No device was tested: every dump came from the built-in CPU emulator. --run CMD tests a kernel."

@@ -1,12 +1,12 @@
-"""What `gen` says of a bundle that it wrote."""
+"""What `gen` says of a bundle that it wrote, and of a case that proves less than it seems to."""
 
 from collections.abc import Iterator
 from typing import Any
 
+from npuverify.bundle.model import CaseWarning, UndeclaredUpdate, UntakenBranch, UnusedInput
 from npuverify.core import words
 from npuverify.report.hazards import hazard_json
-from npuverify.report.wording.case_warnings import case_warning_text
-from npuverify.run.generate.folders import Generated
+from npuverify.run.generate.build import Generated
 
 
 def generated_lines(generated: Generated) -> Iterator[list[tuple[str, str]]]:
@@ -29,3 +29,22 @@ def generated_json(generated: Generated) -> dict[str, Any]:
         "warnings": [case_warning_text(found) for found in generated.warnings],
         "hazards": [hazard_json(hazard) for hazard in generated.hazards],
     }
+
+
+def case_warning_text(warning: CaseWarning) -> str:
+    match warning:
+        case UnusedInput():
+            return (
+                f"input {warning.cause} has one value throughout, and so no output depends on input {warning.name}. "
+                f"A kernel that ignores {warning.name} would pass."
+            )
+        case UntakenBranch():
+            return (
+                f"every element takes the same side of a choice in {warning.place}. A kernel that lacks the other side "
+                "would pass. `hunt` tries other values."
+            )
+        case UndeclaredUpdate():
+            return (
+                f"the function changes its argument {warning.name}, and that is not compared. "
+                "Generate the bundle again, and it will be."
+            )

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from npuverify.bundle.model import Bundle, CaseWarning
-from npuverify.bundle.write import writing
+from npuverify.bundle.write import check_replaceable, writing
 from npuverify.cases.hazards import hazards_of
 from npuverify.cases.header import read_tiling_header
 from npuverify.cases.inputs import make_inputs
 from npuverify.cases.model import Case
 from npuverify.core.dtypes import canonical
 from npuverify.core.errors import InputError, choices
+from npuverify.core.files import check_disk
 from npuverify.core.joining import InMemory, Reserve
 from npuverify.core.source import ArraySource
 from npuverify.core.target import Target
@@ -21,17 +22,16 @@ from npuverify.core.tensor import Spec
 from npuverify.emulator.memory import Sparse
 from npuverify.operators.function.results import declared_as
 from npuverify.operators.interface import Inputs
+from npuverify.run.generate.blind_spots import untaken_branches, unused_inputs
 from npuverify.run.generate.blocks import blocks_of
-from npuverify.run.generate.budget import check_memory
+from npuverify.run.generate.budget import check_memory, disk_needed
 from npuverify.run.generate.reference import Reference
 from npuverify.run.generate.regions import expected_regions
 from npuverify.run.generate.streaming import stream
-from npuverify.run.generate.untaken_branches import untaken_branches
-from npuverify.run.generate.unused_inputs import unused_inputs
+from npuverify.tiling.facts import Hazard
 from npuverify.tiling.hazards import hazards_of_split
 from npuverify.tiling.headers.layout import HeaderStruct
-from npuverify.tiling.split import UserSplit, names_used
-from npuverify.tiling.split_plan import plan_of_splits
+from npuverify.tiling.split import UserSplit, names_used, plan_of_splits
 
 
 class _Tensors(NamedTuple):
@@ -136,3 +136,37 @@ def _derived(case: Case, inputs: Inputs) -> Mapping[str, np.ndarray | Sparse]:
         if not str(name).isidentifier() or name in inputs:
             raise InputError(f"derived() returned a tensor called {name!r}. Accepted: a plain name that no input has")
     return derived
+
+
+class Generated(NamedTuple):
+    """What is worth telling of a bundle that was written. It holds no tensor."""
+
+    name: str
+    folder: Path
+    nbytes: int
+    hazards: Sequence[Hazard]
+    warnings: Sequence[CaseWarning]
+    unwritten_maps: Mapping[str, int]  # the bytes that each would take
+
+
+def check_room(cases: Sequence[Case], parent: Path) -> None:
+    """Refuse at once what would stop a long run half way."""
+    for case in cases:
+        check_replaceable(parent / case.name)
+        check_memory(case)
+    new = [case for case in cases if not (parent / case.name).exists()]
+    check_disk(sum(map(disk_needed, new)), parent)
+
+
+def generate_into(case: Case, folder: Path, *, dense_maps: bool) -> Generated:
+    check_disk(disk_needed(case), folder.parent)
+    bundle = build_into(case, folder, dense_maps=dense_maps)
+    unwritten = [name for name in bundle.maps if not (folder / "input" / f"{name}.bin").exists()]
+    return Generated(
+        name=case.name,
+        folder=folder,
+        nbytes=sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()),
+        hazards=bundle.hazards,
+        warnings=bundle.warnings,
+        unwritten_maps={name: bundle.input_specs[name].nbytes for name in unwritten},
+    )

@@ -13,8 +13,7 @@ from npuverify.core.target import Target
 from npuverify.operators.interface import Inputs
 from npuverify.run.generate.answers import Outputs, outputs_in, outputs_of
 from npuverify.run.generate.blocks import Block
-from npuverify.run.generate.copies import with_copies
-from npuverify.run.generate.targets import make_target
+from npuverify.run.generate.targets import make_target, with_copies
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from npuverify.cases.model import Case
-from npuverify.core.dtypes import dtype_of, is_float
+from npuverify.core.dtypes import check_holds, dtype_of, is_float
 from npuverify.core.errors import InputError, choices
 from npuverify.core.expected import Expected
-from npuverify.core.holding import check_holds
 from npuverify.core.source import ArraySource
 from npuverify.core.target import Target
 from npuverify.core.tensor import Spec

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from npuverify.bundle.model import as_written
-from npuverify.bundle.slots import Slot
+from npuverify.bundle.skeleton import Slot
 from npuverify.bundle.write import BundleWriter
 from npuverify.cases.inputs import input_in_pieces, make_input
 from npuverify.cases.model import Case

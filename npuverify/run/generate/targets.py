@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from npuverify.core.arrays import widened
-from npuverify.core.dtypes import float_format, saturated
+from npuverify.core.dtypes import check_holds, float_format, round_to, saturated
 from npuverify.core.errors import InputError, choices
 from npuverify.core.expected import Expected
-from npuverify.core.holding import check_holds
 from npuverify.core.layouts import check_layout
 from npuverify.core.source import ArraySource, Deferred, Source
 from npuverify.core.target import Answer, Selection, Target
@@ -18,6 +18,9 @@ from npuverify.core.tensor import Spec
 from npuverify.operators.call import Indices
 from npuverify.operators.interface import Inputs
 from npuverify.run.generate.answers import Output
+
+if TYPE_CHECKING:
+    from npuverify.recording.record import Recording
 
 
 def make_target(name: str, output: Output, answer: Answer, *, inputs: Inputs, saturates: bool) -> Target:
@@ -160,3 +163,34 @@ def _selection(name: str, spec: Spec, chosen: np.ndarray, indices: Indices, inpu
             f"Accepted: positions on axis {axis} of {indices.into}, from 0 to {shape[axis] - 1}"
         )
     return Selection(input=indices.into, values=ArraySource(inputs[indices.into]), axis=axis)
+
+
+def with_copies(target: Target, golden: np.ndarray, recording: "Recording") -> Target:
+    """Note which infinities and NaNs are mere copies. A chip saturates what it computes, and not what it moves.
+
+    They are those that are left when every step that computes gives finite values. An input of another dtype
+    needs a conversion, which saturates. A cast to a wider float and back needs none.
+    """
+    spec = target.spec
+    if not spec.type.can_saturate or np.isfinite([golden.min(initial=0), golden.max(initial=0)]).all():
+        return target
+    from npuverify.recording.steps import MOVING_KINDS, CannotRecord, Graph, Step
+
+    def keeps_bits(step: Step) -> bool:
+        if step.kind == "input":
+            return recording.inputs[step.name].dtype == spec.type.numpy
+        if step.kind == "cast":
+            return step.dtype in (spec.dtype, "float32", "float64")
+        return step.kind in (*MOVING_KINDS, "constant") or step.name == "where"
+
+    def saturating(step: Step, run: Callable[..., np.ndarray], operands: list[np.ndarray]) -> np.ndarray:
+        return run(*operands) if keeps_bits(step) else np.nan_to_num(run(*operands))
+
+    try:
+        moved = Graph([recording.results[target.name]]).replay(recording.inputs, saturating)[0].reshape(golden.shape)
+    except CannotRecord:
+        return target
+    is_copy = (np.isinf(moved) & (moved == golden)) | (np.isnan(moved) & np.isnan(golden))
+    if not is_copy.any():
+        return target
+    return replace(target, copies=ArraySource(round_to(np.where(is_copy, moved, 0), spec.dtype).reshape(spec.shape)))

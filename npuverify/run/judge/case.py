@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from npuverify.bundle.model import Bundle
 from npuverify.comparison.elements import Comparison
-from npuverify.comparison.order import in_goldens_order
+from npuverify.comparison.ties import in_goldens_order
 from npuverify.core.precision import Precision
 from npuverify.core.source import Source, chunks_of
 from npuverify.core.target import Target
 from npuverify.core.tolerance import Tolerance
 from npuverify.dumps import Dump, DumpedTensor
 from npuverify.operators.function.libraries import is_library_name
-from npuverify.operators.user_code.paths import is_path
+from npuverify.operators.user_code import is_path
 from npuverify.run.judge.idle import ProvesNothing, check_in_domain, check_shows_work
 from npuverify.run.judge.judgement import Judgement, Repeats, TensorJudgement
 from npuverify.run.judge.options import JudgeOptions, tolerances_of

@@ -23,8 +23,7 @@ from npuverify.run.judge.files import check_distinct
 from npuverify.run.judge.idle import check_shows_work
 from npuverify.run.judge.judgement import Judgement
 from npuverify.run.judge.tensor import judge_tensor
-from npuverify.tiling.split import UserSplit
-from npuverify.tiling.split_plan import plan_of_splits
+from npuverify.tiling.split import UserSplit, plan_of_splits
 
 SMALL_ATOL = 0.01  # of the RMS of the expected values
 

@@ -30,7 +30,7 @@ def judge_tensor(
     result = compare_tensor(comparison, with_caveats=role == "output", has_bound=has_bound)
     shared = None
     if result.failure is None and comparison.target.pattern is not None:
-        from npuverify.comparison.shared import shared_error
+        from npuverify.comparison.tensor import shared_error
 
         shared = shared_error(comparison)
     if shared:

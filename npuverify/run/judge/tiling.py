@@ -12,8 +12,7 @@ from npuverify.run.judge.judgement import NotCompared, TilingJudgement, WhyNotCo
 from npuverify.run.judge.options import JudgeOptions
 from npuverify.tiling.headers.layout import numbers_by_name
 from npuverify.tiling.plan import Plan
-from npuverify.tiling.split import names_used
-from npuverify.tiling.split_plan import plan_of_splits
+from npuverify.tiling.split import names_used, plan_of_splits
 
 
 class KernelTiling(Struct, kw_only=True):

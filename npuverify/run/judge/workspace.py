@@ -10,8 +10,8 @@ from npuverify.core.errors import InputError, choices
 from npuverify.core.source import ByteSource
 from npuverify.core.target import Runs
 from npuverify.dumps import Dump, DumpedTensor
+from npuverify.dumps.convert import allocations
 from npuverify.dumps.names import is_cann_dump
-from npuverify.dumps.padding import allocations
 from npuverify.run.judge.judgement import NotCompared, WhyNotCompared
 from npuverify.tiling.plan import Plan, Region
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from npuverify.core.errors import InputError
-from npuverify.operators.user_code.paths import anchored
+from npuverify.operators.user_code import anchored
 from npuverify.run.launchers.command import CommandLauncher, Layout
 from npuverify.run.launchers.emulator import EmulatorLauncher
 from npuverify.run.launchers.function import FunctionLauncher, close_workers

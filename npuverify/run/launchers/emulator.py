@@ -5,7 +5,7 @@ from pathlib import Path
 
 from npuverify.bundle.model import Bundle
 from npuverify.cases.model import Case
-from npuverify.core.python import python_running
+from npuverify.core.machine import python_running
 from npuverify.run.emulation import emulate, runnable_plan
 from npuverify.run.launchers.interface import Launch, check_timeout
 from npuverify.run.launchers.process import guarded_process, wait_for_success

@@ -17,9 +17,7 @@ from npuverify.core.errors import InputError
 from npuverify.core.pytorch import import_torch
 from npuverify.operators.call import Arrays
 from npuverify.operators.registry import function_in_file
-from npuverify.operators.user_code.errors import wrap_user_errors
-from npuverify.operators.user_code.modules import imports_of
-from npuverify.operators.user_code.paths import file_and_name, is_path
+from npuverify.operators.user_code import file_and_name, imports_of, is_path, wrap_user_errors
 from npuverify.run.launchers.interface import Launch, LaunchError, check_timeout
 from npuverify.run.launchers.kernel_call import Request, Results, call_kernel, write_results
 from npuverify.run.launchers.placeholders import variable_name

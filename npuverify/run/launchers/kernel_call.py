@@ -18,8 +18,7 @@ from npuverify.core.packing import BYTE, to_device
 from npuverify.core.tensor import Spec
 from npuverify.operators.call import Arrays, Call
 from npuverify.operators.function.calling import call_function
-from npuverify.operators.function.in_place import check_results_agree
-from npuverify.operators.function.results import named_results
+from npuverify.operators.function.results import check_results_agree, named_results
 from npuverify.operators.registry import find_operator
 from npuverify.run.launchers.placement import Placement
 from npuverify.run.launchers.poison import (

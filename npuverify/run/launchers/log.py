@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from npuverify.operators.user_code.modules import is_installed
+from npuverify.operators.user_code import is_installed
 
 MAX_BYTES_READ = 1 << 18
 MAX_LINES = 10

@@ -8,15 +8,13 @@ from npuverify.cases.model import Case
 from npuverify.core import progress
 from npuverify.core.errors import InputError
 from npuverify.core.machine import physical_memory
+from npuverify.run.cache import code_digest
 from npuverify.run.case import RunOptions
-from npuverify.run.identity import code_digest
 from npuverify.run.launchers.interface import Launcher
 from npuverify.run.result import CaseRun
-from npuverify.run.suite.cluster import run_on_cluster
-from npuverify.run.suite.last_failed import note_outcome
-from npuverify.run.suite.ledger import Differences, Ledger
-from npuverify.run.suite.pool import run_in_pool
-from npuverify.run.suite.task import Result, Task, Work
+from npuverify.run.suite.baseline import Differences, Ledger
+from npuverify.run.suite.selection import note_outcome
+from npuverify.run.suite.tasks import Result, Task, Work, run_in_pool, run_on_cluster
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,17 +1,92 @@
-"""The executors of ATK, run on a CPU without ATK."""
+"""The executors of ATK, run on a CPU with stand-ins for ATK and for the device's libraries."""
 
-from collections.abc import Collection, Iterator, Sequence
+import logging
+import pkgutil
+import random
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import deepcopy
+from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from npuverify.cases.importers.adapters import atk_stand_ins
-from npuverify.cases.importers.adapters.atk_stand_ins import InputDataset
+import numpy as np
+
+from npuverify.cases.importers.adapters.absent import standing_in
 from npuverify.cases.importers.adapters.code import generators_restored, members_of, run_file
+from npuverify.cases.importers.adapters.torch_names import check_is_tensor_function
 from npuverify.core.arrays import is_tensor
 from npuverify.core.errors import InputError
+from npuverify.core.pytorch import import_torch
+
+PACKAGES = ("atk", "torch_npu")
+
+
+@dataclass
+class InputDataset:
+    args: list[Any]
+    kwargs: dict[str, Any]
+
+
+class BaseApi:
+    def __init__(self, task_result: Any) -> None:
+        self.task_result = task_result
+        self.api_name = task_result.case_config.name
+        self.name = "cpu"
+        self.device = "cpu"
+        self.device_id = 0
+        self.output = None
+
+    def init_by_input_data(self, input_data: InputDataset) -> None:
+        """Most executors leave the inputs as they are."""
+
+    def change_data_dtype(self, data: Any, old: Any, new: Any) -> Any:
+        """Casts each tensor of one dtype to another, also inside lists and dicts."""
+        if isinstance(data, dict):
+            return {key: self.change_data_dtype(item, old, new) for key, item in data.items()}
+        if isinstance(data, list | tuple):
+            return [self.change_data_dtype(item, old, new) for item in data]
+        return data.to(new) if is_tensor(data) and data.dtype == old else data
+
+
+class FunctionApi(BaseApi):
+    def __call__(self, input_data: InputDataset, with_output: bool = False) -> Any:
+        check_is_tensor_function(self.api_name)
+        return pkgutil.resolve_name(self.api_name)(*input_data.args, **input_data.kwargs)
+
+
+class OpsDataset:
+    @staticmethod
+    def seed_everything(seed: int = 0) -> None:
+        random.seed(seed)
+        np.random.seed(seed)
+        import_torch("an executor").manual_seed(seed)
+
+
+class Logger:
+    def get_logger(self) -> logging.Logger:
+        return logging.getLogger("atk")
+
+
+@contextmanager
+def in_place_of_atk() -> Iterator[dict[str, Any]]:
+    """Gives the classes that are registered meanwhile."""
+    import_torch("an executor")  # first, since it looks for torch_npu when it is imported
+    registered: dict[str, Any] = {}
+
+    def register(*names: str) -> Callable[[Any], Any]:
+        def note(executor: Any) -> Any:
+            for name in names:
+                if issubclass(executor, BaseApi) or name not in registered:  # that of the device may have its name
+                    registered[name] = executor
+            return executor
+
+        return note
+
+    known = {each.__name__: each for each in (InputDataset, BaseApi, FunctionApi, OpsDataset, Logger, register)}
+    with standing_in(PACKAGES, known):
+        yield registered
 
 
 class Executor:
@@ -24,7 +99,7 @@ class Executor:
         self.tuples = tuples
         self.hints = hints
         self.api_name = api_name
-        with atk_stand_ins.in_place_of_atk() as registered:
+        with in_place_of_atk() as registered:
             self.code = run_file(file.resolve())
         if api_type not in registered:
             raise InputError(f"{self.code.path} registers no executor {api_type!r}")
@@ -79,7 +154,7 @@ class Executor:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        with self.code.running(), atk_stand_ins.in_place_of_atk():
+        with self.code.running(), in_place_of_atk():
             yield
 
     def _new(self) -> Any:

@@ -18,7 +18,7 @@ import numpy as np
 
 from npuverify.cases.importers.adapters.absent import standing_in
 from npuverify.core.errors import InputError
-from npuverify.operators.user_code.modules import UserFile
+from npuverify.operators.user_code import UserFile
 
 
 def run_file(file: Path) -> UserFile:

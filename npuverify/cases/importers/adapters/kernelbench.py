@@ -14,7 +14,7 @@ from npuverify.core.dtypes import is_float
 from npuverify.core.errors import InputError
 from npuverify.core.pytorch import import_torch
 from npuverify.operators.call import Call, TensorForm
-from npuverify.operators.user_code.modules import UserFile
+from npuverify.operators.user_code import UserFile
 
 SEED = 42  # KernelBench's default
 PURPOSE = "a problem of KernelBench"

@@ -14,7 +14,7 @@ from npuverify.cases.importers.adapters.code import keywords_for, members_of, ru
 from npuverify.core.arrays import to_numpy, to_torch
 from npuverify.core.dtypes import dtype_of
 from npuverify.core.errors import InputError
-from npuverify.operators.user_code.modules import UserFile
+from npuverify.operators.user_code import UserFile
 
 DTYPE_PACKAGES = {
     "ml_dtypes": ("bfloat16", "int4", "float8_e4m3fn", "float8_e5m2"),

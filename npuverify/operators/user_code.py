@@ -1,4 +1,4 @@
-"""A user's Python file, run as a module with imports of its own.
+"""A user's Python file: how it is named, how it is run as a module with imports of its own, and its exceptions.
 
 Two operators may each have a `lib` beside them. So what a file imports from its own folder, or from a folder that it
 adds to `sys.path`, is in `sys.modules` only while its code runs. Installed packages win over files of the same name.
@@ -8,6 +8,7 @@ import importlib.util
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
@@ -18,7 +19,61 @@ from types import CodeType, ModuleType
 import xxhash
 
 from npuverify.core.errors import InputError
-from npuverify.operators.user_code.errors import PACKAGE, wrap_user_errors
+
+PACKAGE = Path(__file__).parents[2]
+
+
+def is_path(text: str) -> bool:
+    return text.endswith(".py") or ".py:" in text
+
+
+def file_and_name(text: str) -> tuple[Path, str]:
+    """The name is empty if the text gives none."""
+    stem, _, name = text.rpartition(".py")
+    return Path(f"{stem}.py"), name.removeprefix(":")
+
+
+def anchored(text: str, folder: Path) -> str:
+    """With its path, if it has one, taken from `folder` and made absolute."""
+    return str((folder / text).resolve()) if is_path(text) else text
+
+
+def relative_to(text: str, folder: Path) -> str:
+    """The inverse of `anchored`."""
+    return os.path.relpath(text, folder.resolve()) if is_path(text) else text
+
+
+@contextmanager
+def wrap_user_errors(file: Path | str) -> Iterator[None]:
+    """`file` holds the code that is run. In npuverify's own, an exception is our fault and keeps its traceback."""
+    try:
+        yield
+    except SyntaxError as error:
+        raise InputError(f"{error.filename}:{error.lineno}: SyntaxError: {error.msg}") from error
+    except MemoryError:
+        raise
+    except (Exception, SystemExit) as error:  # an exit with status 0 would read as a pass
+        if PACKAGE in Path(file).parents:
+            raise
+        frame = _last_user_frame(error, Path(file))
+        if frame is None and isinstance(error, InputError):
+            raise
+        problem = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        if frame is None:
+            raise InputError(f"{file}: {problem}") from error
+        raise InputError(f"{frame.filename}:{frame.lineno}, in {frame.name}: {problem}\n    {frame.line}") from error
+
+
+def _last_user_frame(error: BaseException, file: Path) -> traceback.FrameSummary | None:
+    """In that file, or in a helper in or below its folder. A virtual environment may lie there too."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        path = Path(frame.filename)
+        if path.parent == file.parent:
+            return frame
+        if file.parent in path.parents and PACKAGE not in path.parents and "site-packages" not in path.parts:
+            return frame
+    return None
+
 
 PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
 NOT_THE_USERS = (f"{PACKAGE}/", f"{Path(os.__file__).parent}/")

@@ -1,19 +1,28 @@
-"""Finding an input that has no effect because another is degenerate, as data has none under a mask of all False."""
+"""What a case cannot show: an input that has no effect, and a choice that goes one way for every element."""
 
 from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from npuverify.bundle.model import UnusedInput
+from npuverify.bundle.model import UntakenBranch, UnusedInput
 from npuverify.core.arrays import widened
 from npuverify.core.dtypes import dtype_of, round_to
 from npuverify.core.errors import InputError
 from npuverify.operators.interface import Inputs
+from npuverify.recording.steps import CannotRecord, Graph, Step
 from npuverify.run.generate.reference import Reference
+
+if TYPE_CHECKING:
+    from npuverify.recording.record import Recording
 
 MAX_ELEMENTS = 1 << 22  # of all inputs together: the search runs the reference several times
 MAX_INPUTS = 16
 FIRST_LOOK = 64  # elements, which almost always show that an input varies
+
+LEAST_ELEMENTS = 8  # Fewer go one way by chance.
+ORDERINGS = ("lt", "le", "gt", "ge")
 
 
 def unused_inputs(reference: Reference, inputs: Inputs) -> list[UnusedInput]:
@@ -77,3 +86,29 @@ def _varied(constant: np.ndarray) -> np.ndarray:
     """Ones and zeros in turn, which most dtypes hold and most arguments take."""
     alternating = (np.arange(constant.size) + 1) % 2
     return round_to(alternating.reshape(constant.shape), constant.dtype.name)
+
+
+def untaken_branches(recording: "Recording") -> list[UntakenBranch]:
+    """Only choices by the size of floats count. A mask of positions is the same for all data."""
+    if recording.refusal or sum(values.size for values in recording.inputs.values()) > MAX_ELEMENTS:
+        return []
+    from_floats: set[Step] = set()
+    choices: dict[Step, Step] = {}  # each with the step whose sign or truth decides it
+    for step in recording.graph.steps:
+        if (step.kind == "input" and step.type.is_float) or not from_floats.isdisjoint(step.operands):
+            from_floats.add(step)
+        is_choice = step.name == "relu" or (step.name == "where" and step.operands[0].name in ORDERINGS)
+        if is_choice and step.kind == "elementwise" and step.operands[0] in from_floats:
+            choices[step] = step.operands[0]
+    try:
+        conditions = Graph(list(choices.values())).replay(recording.inputs)
+    except CannotRecord:
+        return []
+    # A line in a loop is one choice. Two choices on one line are two.
+    taken: dict[tuple[str, str], list[np.ndarray]] = {}
+    for (step, condition), values in zip(choices.items(), conditions):
+        place = f"{Path(step.line.file).name}:{step.line.number}" if step.line else "the reference"
+        taken.setdefault((place, condition.name), []).append(values.reshape(-1) > 0)
+    sides = {key: np.concatenate(parts) for key, parts in taken.items()}
+    places = [place for (place, _), side in sides.items() if side.size >= LEAST_ELEMENTS and side.all() == side.any()]
+    return [UntakenBranch(place=place) for place in dict.fromkeys(places)]

@@ -1,1 +1,0 @@
-"""Loading and running the Python files that users write."""
