@@ -12,7 +12,7 @@ from npuverify.core.threads import slices, thread_map
 
 U32 = FLOAT32.unit
 UNDERFLOW = 1e-30  # a floor for sums of products, whose factors may have been rounded as subnormals, or flushed
-SIGMAS = 4  # the factor of the probabilistic bound; docs/bound.md derives its false-alarm rate
+SIGMAS = 4  # the factor of the probabilistic bound; docs/internals.md gives its false-alarm rate
 RMS_OF_RANDOM_SUM = 0.25  # correct sums reach 0.04 (signed) to 0.07 (same sign) of that bound, as an RMS
 BLOCK_ELEMENTS = 1 << 18  # temporaries stay in cache, yet threads seldom meet at the interpreter lock
 

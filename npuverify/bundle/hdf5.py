@@ -1,4 +1,4 @@
-"""golden.h5: a whole bundle in one file. docs/bundles.md lists what it holds."""
+"""golden.h5: a whole bundle in one file. docs/internals.md lists what it holds."""
 
 import json
 from collections.abc import Mapping

@@ -126,6 +126,7 @@ def _as_on_device(chunks: Iterator[np.ndarray], spec: Spec) -> Iterator[np.ndarr
 def draft_of(folder: Path) -> Iterator[Path]:
     """A hidden folder that takes the place of `folder` if all goes well."""
     check_replaceable(folder)
+    new_parents = [parent for parent in folder.parents if not parent.exists()]
     folder.parent.mkdir(parents=True, exist_ok=True)
     _remove_abandoned(folder.parent)
     hidden = folder.with_name(DRAFT + os.urandom(8).hex())
@@ -139,6 +140,9 @@ def draft_of(folder: Path) -> Iterator[Path]:
         (hidden / "new").rename(folder)
     finally:
         shutil.rmtree(hidden, ignore_errors=True)
+        with suppress(OSError):  # They are empty only if the bundle could not be made.
+            for parent in new_parents:
+                parent.rmdir()
 
 
 def check_replaceable(folder: Path) -> None:

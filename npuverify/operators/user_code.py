@@ -20,7 +20,7 @@ import xxhash
 
 from npuverify.core.errors import InputError
 
-PACKAGE = Path(__file__).parents[2]
+PACKAGE = Path(__file__).parents[1]
 
 
 def is_path(text: str) -> bool:
