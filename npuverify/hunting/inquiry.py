@@ -149,9 +149,8 @@ class Inquiry:
         """New data has failed. At sizes that the kernel has not seen, it must then pass once and fail next."""
         example = self.launches.example
         for axis in example.tensor_axes:
-            first = Variation(
-                axis.resized(example.case, 2 * axis.size_in(example.case)), (), self.failure.variation.draw
-            )
+            doubled = axis.resized(example.case, 2 * axis.size_in(example.case))
+            first = Variation(doubled, (), self.failure.variation.draw)
             if self.launches.attempt(first).status == "pass" and self._fails(replace(first, draw=first.draw + FRESH)):
                 return True
         return False

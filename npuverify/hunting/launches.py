@@ -173,13 +173,8 @@ class Launches:
     def _launch_with_files(self, bundle: Bundle, judging: JudgeOptions | None = None) -> Outcome:
         """A command refuses a variation with an exit status. A signal, a hang or a fault on the device is a finding."""
         folder = self.work / "launch"
-        run = run_case(
-            bundle.case,
-            self.launcher,
-            RunOptions(work=self.work, judge=judging or JudgeOptions()),
-            built=bundle,
-            folder=folder,
-        )
+        options = RunOptions(work=self.work, judge=judging or JudgeOptions())
+        run = run_case(bundle.case, self.launcher, options, built=bundle, folder=folder)
         shutil.rmtree(folder, ignore_errors=True)  # A case that is refused early has none.
         run = replace(run, log=None)
         if run.error is None:
