@@ -83,6 +83,6 @@ def condition_of(axis: Axis, failing: int, passing: int, fails: Callable[[int], 
             if all(map(rule.holds, bad)) and not any(map(rule.holds, good)):
                 below = max((size for size in good if size < least and size % modulus), default=None)
                 return rule if below is None else replace(rule, least=edge(least, below, modulus))
-    if good == [passing]:
+    if good == [passing] and look(2 * passing):
         return Condition(axis=axis.name, other_than=passing)
     return Condition(axis=axis.name, least=bad[0], sizes=tuple(bad))

@@ -226,7 +226,7 @@ def fair_recording(bundle: Bundle) -> Recording:
     """Raises InputError unless the reference's own run stays far from overflow, keeps its digits and passes."""
     recording = Reference(bundle.case).outputs(bundle.input_arrays()).recording
     assert recording is not None
-    _check_is_far_from_overflow(recording)
+    _check_its_steps(recording)
     own = {name: bundle.as_written(name, widened(values)) for name, values in recording.own.items()}
     has_fault = any(target.fault for target in bundle.outputs.values())
     if has_fault or _judged(bundle, Results(own, {}), JudgeOptions(explain=False)).mismatched:
@@ -278,15 +278,18 @@ def _is_underflow(outcome: Outcome) -> bool:
     return bool(worst) and all(one and 0 < abs(one.actual) + abs(one.expected) < SMALLEST_SAFE for one in worst)
 
 
-def _check_is_far_from_overflow(recording: Recording) -> None:
+def _check_its_steps(recording: Recording) -> None:
     """A kernel may work in another order, so a value near the end of its dtype could overflow there.
 
-    Numbers that the reference writes down itself, such as the least float for a mask, do not count.
+    Numbers that the reference writes down itself, such as the least float for a mask, do not count. A NaN that is
+    compared shows that the formula has broken down, even if its gradient is finite.
     """
     written = [np.abs(widened(step.value)).max(initial=0) for step in recording.graph.constants()]
     mask = min((float(size) for size in written if size > 1e4), default=np.inf) / 2
 
     def check(step: Step, run: Callable[..., np.ndarray], operands: list[np.ndarray]) -> Any:
+        if step.name in ("lt", "le", "gt", "ge") and any(np.isnan(values).any() for values in operands):
+            raise InputError("a NaN decides a branch")
         result = np.asarray(run(*operands))
         kind = step.type.format
         if kind and step.type.bits >= 16 and step.kind != "constant":

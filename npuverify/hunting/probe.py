@@ -1,6 +1,8 @@
 """Questions to a reference: what it does with other arguments, and what its recording shows."""
 
+import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -34,7 +36,8 @@ class Probe:
 
     def results(self, inputs: Inputs, case: Case | None = None) -> Results | None:
         """The results of a plain run, or None if the reference refuses. The shapes in `case` do not count."""
-        return self._ask(own_results, inputs, case, self.recording.ran_as)
+        with _checking_shapes():
+            return self._ask(own_results, inputs, case, self.recording.ran_as)
 
     def recorded(self, inputs: Inputs, case: Case) -> Recording | None:
         return self._ask(record_once, inputs, case)
@@ -137,6 +140,12 @@ class Probe:
                 return run(function, inputs, self.recording.arrays, *more)
         except InputError:
             return None
+
+
+def _checking_shapes() -> AbstractContextManager[Any]:
+    """torch's fused attention on a CPU takes keys and values of different lengths, and then runs past their ends."""
+    attention: Any = sys.modules.get("torch.nn.attention")
+    return attention.sdpa_kernel(attention.SDPBackend.MATH) if attention else nullcontext()
 
 
 def are_same(first: Results | None, second: Results | None) -> bool:
