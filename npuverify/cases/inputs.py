@@ -190,16 +190,23 @@ def _checked(name: str, values: np.ndarray, spec: Spec) -> np.ndarray:
 
 @contextmanager
 def seeded(seed: int, arrays: Arrays) -> Iterator[None]:
-    """It may draw random numbers. The generators are left as they were."""
-    with ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())
+    """The code in here may draw random numbers. The generators are left as they were."""
+    with generators_restored(arrays):
         random.seed(seed)
         np.random.seed(seed % 2**32)
         if arrays == "torch":
-            torch = import_torch("prepare")
-            stack.enter_context(torch.random.fork_rng(devices=[]))
-            torch.default_generator.manual_seed(seed)
+            import_torch("prepare").default_generator.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def generators_restored(arrays: Arrays) -> Iterator[None]:
+    """Whatever is drawn or seeded in here leaves no trace."""
+    with ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        if arrays == "torch":
+            stack.enter_context(import_torch("prepare").random.fork_rng(devices=[]))
         yield
 
 

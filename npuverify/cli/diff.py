@@ -35,8 +35,8 @@ def diff(
     from npuverify.core.dtypes import canonical
     from npuverify.core.errors import InputError
     from npuverify.core.tolerance import Tolerance
-    from npuverify.dumps.loose import loose_pair, loose_tensor, pairs_of
-    from npuverify.models.differences import judge_pairs
+    from npuverify.dumps.loose import loose_pair, loose_tensor
+    from npuverify.models.differences import judge_pairs, pairs_of
     from npuverify.report.terminal import show
     from npuverify.report.text import case_lines
     from npuverify.report.verdict import CaseVerdict

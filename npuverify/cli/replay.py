@@ -64,7 +64,7 @@ def replay(
             show(case_lines(call.as_case(), brief=True))
 
     workers = Workers(jobs=jobs, memory=None if memory is None else parse_size(memory), scheduler=scheduler)
-    chosen = replaying.Options(
+    chosen = replaying.ReplayOptions(
         references=references,
         skip=skip,
         only=names,

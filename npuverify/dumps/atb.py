@@ -43,18 +43,18 @@ def read(path: Path) -> list[FileEntry]:
 
 def _described(path: Path, header: dict[str, str], data: FileSource) -> FileEntry:
     (dtype_number,) = _numbers(path, header, "dtype", count=1)
-    if dtype_number not in dumptensor.DTYPES:  # both formats use the numbers of aclDataType
+    if dtype_number not in dumptensor.DTYPES:  # Both formats use the numbers of aclDataType.
         raise unsupported(str(path), f"number {dtype_number}")
     dtype = dtype_of(dumptensor.DTYPES[dtype_number])
     (number,) = _numbers(path, header, "format", count=1)
     layout = "ND" if number == UNDEFINED_FORMAT else layouts.BY_NUMBER.get(number, f"number {number}")
     layouts.check_supported(str(path), layout)
-    entry = replace(names.lone_entry(path, data, typed=False), stated_dtype=dtype.name, layout=layout)
-    if layout not in layouts.PLAIN:  # `dims` may then be the logical shape, or the blocks with some axes merged
+    entry = replace(names.lone_entry(path, data, is_raw=True), stated_dtype=dtype.name, layout=layout)
+    if layout not in layouts.PLAIN:  # `dims` may then be the logical shape, or the blocks with some axes merged.
         return replace(entry, stated_shape=None, is_blocked=True)
     shape = _numbers(path, header, "dims")
     check_shape(str(path), shape)
-    if min(shape, default=0) < 0 or dtype.nbytes(prod(shape)) > data.size:
+    if dtype.nbytes(prod(shape)) > data.size:
         raise InputError(f"{path}: has {data.size:,} bytes of data, which do not hold {dtype.name} {list(shape)}")
     return replace(entry, data=from_device_bytes(data, dtype, shape), typed=True, is_blocked=False)
 

@@ -16,13 +16,9 @@ from npuverify.dumps import layouts
 from npuverify.dumps.entry import Cast, DumpedTensor, FileEntry, Refused
 from npuverify.tiling.loops import align
 
-__all__ = ["as_tensor", "check_readable", "check_same_order", "found_bytes", "found_tensor", "is_packed"]
-
-FLOAT32 = DTYPES["float32"]
-
-MALLOC_ALIGNMENT = 32  # aclrtMalloc. Except on Ascend 950, it also adds this much
-ALLOCATOR_ALIGNMENT = 512  # the tensor allocators
-MIN_COMMON_BITS = 16  # the narrower types are too many, and too rare, to be suggested
+MALLOC_ALIGNMENT = 32  # aclrtMalloc aligns to this. Except on Ascend 950, it also adds this much.
+ALLOCATOR_ALIGNMENT = 512  # The tensor allocators align to this.
+MIN_COMMON_BITS = 16  # The narrower types are too many, and too rare, to be suggested.
 
 
 def as_tensor(entry: FileEntry, spec: Spec) -> Source:
@@ -32,12 +28,12 @@ def as_tensor(entry: FileEntry, spec: Spec) -> Source:
         raise InputError(f"{entry.label}: is marked as {entry.stated_dtype}, but {spec.dtype} is expected")
     if is_packed(entry, spec):
         entry = _as_raw(entry, spec)
-    if layout := blocked_layout(entry, spec):
+    if layout := _blocked_layout(entry, spec):
         return _from_blocks(entry, spec, layout)
-    check_plain(entry, spec)
+    _check_plain(entry, spec)
     if entry.is_raw:
         return decoded(entry.data, spec.type, spec.shape)
-    return as_dtype(entry, entry.data.view(entry.data.dtype, spec.shape), spec.type)
+    return _as_dtype(entry, entry.data.view(entry.data.dtype, spec.shape), spec.type)
 
 
 def found_tensor(entry: FileEntry, spec: Spec) -> DumpedTensor:
@@ -60,7 +56,7 @@ def is_packed(entry: FileEntry, spec: Spec) -> bool:
     is_container = entry.data.dtype.kind in "iu" if entry.typed else not entry.is_raw
     if spec.type.bits != 4 or not is_container:
         return False
-    sizes = possible_sizes(spec)
+    sizes = _possible_sizes(spec)
     if entry.data.size == spec.size:
         return False
     if entry.data.nbytes == spec.type.nbytes(spec.size):
@@ -68,70 +64,12 @@ def is_packed(entry: FileEntry, spec: Spec) -> bool:
     return entry.data.size not in sizes and entry.data.nbytes in map(spec.type.nbytes, sizes)
 
 
-def _as_raw(packed: FileEntry, spec: Spec) -> FileEntry:
-    shape = None
-    if len(packed.data.shape) > 1:
-        *outer, last = packed.data.shape
-        shape = (*outer, spec.type.count_in(last * packed.data.dtype.itemsize))
-    return replace(packed, data=packed.data.view(BYTE, (packed.data.nbytes,)), typed=False, stated_shape=shape)
-
-
-def _from_blocks(entry: FileEntry, spec: Spec, layout: str) -> Source:
-    shape = block_shape(entry, spec, layout)
-    blocks = decoded(entry.data, spec.type, shape) if entry.is_raw else entry.data.view(entry.data.dtype, shape)
-    values = layouts.unblocked(entry.label, blocks, layout, spec.shape, entry.original_layout)
-    return values if entry.is_raw else as_dtype(entry, values, spec.type)
-
-
-def _padding_doubt(entry: FileEntry, spec: Spec) -> str:
-    """A small tensor in a dtype twice as wide can be exactly as long as a padded one."""
-    is_plain = spec.layout == "ND" and spec.capacity is None and not entry.is_blocked
-    if not is_plain or not entry.is_raw or entry.stated_dtype or entry.data.size != 2 * spec.nbytes:
-        return ""
-    hint = dtype_hint(entry.data.size, spec)
-    return f"its last {spec.nbytes} bytes were taken as padding, but it is {hint}" if hint else ""
-
-
-def _layout_doubt(entry: FileEntry, spec: Spec) -> str:
-    if entry.is_blocked and entry.shape == spec.shape:
-        return f"it was compared in layout {entry.layout}, padding and all. Give the logical shape to undo that"
-    order_is_open = entry.layout in layouts.CHANNELS_FIRST and entry.original_layout is None and spec.layout == "ND"
-    if order_is_open and len(set(spec.shape[1:])) == 1:
-        first = layouts.CHANNELS_FIRST[entry.layout]
-        last = layouts.CHANNELS_LAST[entry.layout]
-        return f"it was read as {first}, but the file does not say so, and {last} has the same shape"
-    return ""
-
-
-def as_dtype(entry: FileEntry, values: ByteSource, wanted: DType) -> Source:
-    """`values` are those elements of the entry that will be judged."""
-    if entry.typed and entry.dtype == wanted.name:
-        return values
-    if holds_bits(entry, wanted) or _holds_bool_bytes(entry, wanted):
-        return _from_bits(entry.label, values, wanted)
-    if not entry.typed:
-        width = values.dtype.itemsize
-        saved_so = "bfloat16 gets" if width == 2 else "the 8-bit and 4-bit types get"
-        raise InputError(
-            f"{entry.label}: holds {width}-byte void, which is how {saved_so} saved, but {wanted.name} is expected"
-        )
-    stored = dtype_of(entry.dtype or values.dtype)
-    if not _may_stand_for(stored, wanted):
-        raise InputError(f"{entry.label}: holds {stored.name}, but {wanted.name} is expected")
-    if stored.kind == "bool":  # a cast would turn every byte but 0 into 1
-        values = values.view(BYTE, values.shape)
-    elif not stored.is_native:  # ml_dtypes lacks some casts between its own types
-        values = Cast(values, np.dtype(np.int8 if stored.is_whole else np.float32), values.shape)
-    _check_exact(f"{entry.label}: holds {stored.name}, but {wanted.name} is expected", values, wanted)
-    return Cast(values, wanted.numpy, values.shape)
-
-
 def holds_bits(entry: FileEntry, wanted: DType) -> bool:
     """Whether each element is the bits of a type that NumPy lacks, kept as void or as an integer of that width."""
     stored = entry.data.dtype
     if is_in_numpy(wanted) or stored.itemsize != wanted.nbytes(1):
         return False
-    if wanted.is_whole and stored.kind == "i":  # int4 in int8 is the value itself
+    if wanted.is_whole and stored.kind == "i":  # int4 in int8 is the value itself.
         return False
     return stored.kind in "iu" or not entry.typed
 
@@ -141,79 +79,39 @@ def is_in_numpy(dtype: DType) -> bool:
     return dtype.is_native and not dtype.is_encoded
 
 
-def _holds_bool_bytes(entry: FileEntry, wanted: DType) -> bool:
-    """A byte that is neither 0 nor 1 is the kernel's error, so it goes on to the comparison as it is."""
-    return wanted.kind == "bool" and entry.typed and entry.dtype in ("uint8", "int8")
-
-
-def _from_bits(label: str, values: ByteSource, wanted: DType) -> Source:
-    if wanted.bits >= 8:
-        return decoded(values, wanted, values.shape)
-    codes = values.view(BYTE, values.shape)
-    for start in range(0, codes.size, CHUNK):
-        too_wide = codes.read(start, start + CHUNK) > LOW_HALF
-        if too_wide.any():
-            raise InputError(
-                f"{label}: has a byte for each element of {wanted.name}, but element "
-                f"{start + int(too_wide.argmax()):,} has more than 4 bits. If it is packed, give the tensor's shape"
-            )
-    return values.view(wanted.numpy, values.shape)
-
-
-def _may_stand_for(stored: DType, wanted: DType) -> bool:
-    """Tools widen a float to float32 to save it, and a float of 8 bits or fewer also to 16."""
-    if stored.is_float and wanted.is_float:
-        return wanted.bits < stored.bits <= FLOAT32.bits and stored.bits > 8
-    return stored.is_whole and wanted.is_whole
-
-
-def _check_exact(problem: str, values: Source, wanted: DType) -> None:
-    for start in range(0, values.size, CHUNK):
-        chunk = values.read(start, start + CHUNK)
-        changed = _changed_by_cast(chunk, wanted)
-        if changed.any():
-            first = int(changed.argmax())
-            raise InputError(
-                f"{problem}, and element {start + first:,} is {chunk[first]!s}, which {wanted.name} cannot hold"
-            )
-
-
-def _changed_by_cast(values: np.ndarray, wanted: DType) -> np.ndarray:
-    if wanted.is_whole:
-        least, greatest = wanted.whole_range
-        own = np.iinfo(values.dtype)
-        return (values < max(least, own.min)) | (values > min(greatest, own.max))
-    with np.errstate(all="ignore"):
-        returned = round_to(values, wanted.name).astype(values.dtype)
-        return (returned != values) & ~(np.isnan(returned) & np.isnan(values))
-
-
 def check_same_order(label: str, stored: tuple[int, ...], wanted: tuple[int, ...]) -> None:
     """Accept `stored` if merging adjacent axes turns one shape into the other."""
     shapes = f"{label}: has shape {list(stored)}, but {list(wanted)} is expected"
     if prod(stored) != prod(wanted):
         raise InputError(f"{shapes}: {prod(stored):,} elements instead of {prod(wanted):,}")
     if not same_order(stored, wanted):
-        is_permuted = sorted(_squeezed(stored)) == sorted(_squeezed(wanted))
+        is_permuted = [one for one in sorted(stored) if one != 1] == [one for one in sorted(wanted) if one != 1]
         cause = "the axes are permuted" if is_permuted else "that is no merge or split of adjacent axes"
         raise InputError(f"{shapes}: {cause}. Save it in the expected layout")
 
 
-def possible_sizes(spec: Spec) -> set[int]:
-    """The numbers of elements that a dump of this tensor may have."""
-    return {spec.size, prod(stored_shape(spec)), _at_capacity(spec).size}
+def allocations(nbytes: int) -> list[int]:
+    """The exact size, then what aclrtMalloc and the tensor allocators reserve for it."""
+    sizes = {
+        nbytes,
+        align(nbytes, MALLOC_ALIGNMENT),
+        align(nbytes, MALLOC_ALIGNMENT) + MALLOC_ALIGNMENT,
+        align(nbytes, ALLOCATOR_ALIGNMENT),
+        align(nbytes + MALLOC_ALIGNMENT, ALLOCATOR_ALIGNMENT),
+    }
+    return sorted(sizes)
 
 
-def blocked_layout(entry: FileEntry, spec: Spec) -> str | None:
+def _blocked_layout(entry: FileEntry, spec: Spec) -> str | None:
     """The layout that must be undone, if any. What the file says comes before what the case says."""
     if entry.shape == spec.shape:
         return None
     if entry.is_blocked:
         layouts.check_supported(entry.label, entry.layout)
         return entry.layout
-    if spec.layout == "ND" or entry.layout in BLOCKED:  # the reader has undone it
+    if spec.layout == "ND" or entry.layout in BLOCKED:  # The reader has undone it.
         return None
-    if entry.shape is None or _is_flat(entry.shape):
+    if entry.shape is None or len(entry.shape) <= 1:
         return spec.layout
     if layouts.is_blocking(entry.shape, spec.layout, spec.shape):
         return spec.layout
@@ -225,9 +123,16 @@ def blocked_layout(entry: FileEntry, spec: Spec) -> str | None:
     )
 
 
-def block_shape(entry: FileEntry, spec: Spec, layout: str) -> tuple[int, ...]:
+def _from_blocks(entry: FileEntry, spec: Spec, layout: str) -> Source:
+    shape = _block_shape(entry, spec, layout)
+    blocks = decoded(entry.data, spec.type, shape) if entry.is_raw else entry.data.view(entry.data.dtype, shape)
+    values = layouts.unblocked(entry.label, blocks, layout, spec.shape, entry.original_layout)
+    return values if entry.is_raw else _as_dtype(entry, values, spec.type)
+
+
+def _block_shape(entry: FileEntry, spec: Spec, layout: str) -> tuple[int, ...]:
     """The shape of an entry that is in `layout`, with its blocks as axes. A flat one has blocks of the usual size."""
-    if entry.shape is not None and not _is_flat(entry.shape):
+    if entry.shape is not None and len(entry.shape) > 1:
         shape = entry.shape
     else:
         blocked = dataclasses.replace(spec, layout=layout, capacity=None)
@@ -246,8 +151,8 @@ def block_shape(entry: FileEntry, spec: Spec, layout: str) -> tuple[int, ...]:
     return shape
 
 
-def check_plain(entry: FileEntry, spec: Spec) -> None:
-    """That the entry starts with the tensor's elements in C order, and has only padding or spare rows behind them."""
+def _check_plain(entry: FileEntry, spec: Spec) -> None:
+    """The entry must start with the tensor's elements in C order. Only padding or spare rows may follow."""
     held = spec if spec.capacity is None else _rows_held(entry, spec)
     if entry.shape is not None:
         check_same_order(entry.label, entry.shape, held.shape)
@@ -290,7 +195,20 @@ def _check_bytes(entry: FileEntry, held: Spec, description: str) -> None:
         return
     sizes = f"{entry.label}: has {nbytes:,} bytes, but {description} takes {held.nbytes:,}"
     if held.size == 0 or nbytes not in allocations(held.nbytes):
-        raise InputError(f"{sizes}. That is {size_hint(nbytes, held)}")
+        raise InputError(f"{sizes}. That is {_size_hint(nbytes, held)}")
+
+
+def _as_raw(packed: FileEntry, spec: Spec) -> FileEntry:
+    shape = None
+    if len(packed.data.shape) > 1:
+        *outer, last = packed.data.shape
+        shape = (*outer, spec.type.count_in(last * packed.data.dtype.itemsize))
+    return replace(packed, data=packed.data.view(BYTE, (packed.data.nbytes,)), typed=False, stated_shape=shape)
+
+
+def _possible_sizes(spec: Spec) -> set[int]:
+    """The numbers of elements that a dump of this tensor may have."""
+    return {spec.size, prod(stored_shape(spec)), _at_capacity(spec).size}
 
 
 def _at_capacity(spec: Spec) -> Spec:
@@ -299,41 +217,111 @@ def _at_capacity(spec: Spec) -> Spec:
     return Spec(spec.dtype, (spec.capacity, *spec.shape[1:]))
 
 
-def _is_flat(shape: tuple[int, ...]) -> bool:
-    return len(shape) <= 1
+def _as_dtype(entry: FileEntry, values: ByteSource, wanted: DType) -> Source:
+    """`values` are those elements of the entry that will be judged."""
+    if entry.typed and entry.dtype == wanted.name:
+        return values
+    # A byte that is neither 0 nor 1 is the kernel's error, so it goes on to the comparison as it is.
+    holds_bool_bytes = wanted.kind == "bool" and entry.typed and entry.dtype in ("uint8", "int8")
+    if holds_bits(entry, wanted) or holds_bool_bytes:
+        return _from_bits(entry.label, values, wanted)
+    if not entry.typed:
+        width = values.dtype.itemsize
+        saved_so = "bfloat16 gets" if width == 2 else "the 8-bit and 4-bit types get"
+        raise InputError(
+            f"{entry.label}: holds {width}-byte void, which is how {saved_so} saved, but {wanted.name} is expected"
+        )
+    stored = dtype_of(entry.dtype or values.dtype)
+    if not _may_stand_for(stored, wanted):
+        raise InputError(f"{entry.label}: holds {stored.name}, but {wanted.name} is expected")
+    if stored.kind == "bool":  # A cast would turn every byte but 0 into 1.
+        values = values.view(BYTE, values.shape)
+    elif not stored.is_native:  # ml_dtypes lacks some casts between its own types.
+        values = Cast(values, np.dtype(np.int8 if stored.is_whole else np.float32), values.shape)
+    _check_exact(f"{entry.label}: holds {stored.name}, but {wanted.name} is expected", values, wanted)
+    return Cast(values, wanted.numpy, values.shape)
 
 
-def _squeezed(shape: tuple[int, ...]) -> list[int]:
-    return [extent for extent in shape if extent != 1]
+def _from_bits(label: str, values: ByteSource, wanted: DType) -> Source:
+    if wanted.bits >= 8:
+        return decoded(values, wanted, values.shape)
+    codes = values.view(BYTE, values.shape)
+    for start in range(0, codes.size, CHUNK):
+        too_wide = codes.read(start, start + CHUNK) > LOW_HALF
+        if too_wide.any():
+            raise InputError(
+                f"{label}: has a byte for each element of {wanted.name}, but element "
+                f"{start + int(too_wide.argmax()):,} has more than 4 bits. If it is packed, give the tensor's shape"
+            )
+    return values.view(wanted.numpy, values.shape)
 
 
-def allocations(nbytes: int) -> list[int]:
-    """The exact size, then what aclrtMalloc and the tensor allocators reserve for it."""
-    sizes = {
-        nbytes,
-        align(nbytes, MALLOC_ALIGNMENT),
-        align(nbytes, MALLOC_ALIGNMENT) + MALLOC_ALIGNMENT,
-        align(nbytes, ALLOCATOR_ALIGNMENT),
-        align(nbytes + MALLOC_ALIGNMENT, ALLOCATOR_ALIGNMENT),
-    }
-    return sorted(sizes)
+def _may_stand_for(stored: DType, wanted: DType) -> bool:
+    """Tools widen a float to float32 to save it, and a float of 8 bits or fewer also to 16."""
+    if stored.is_float and wanted.is_float:
+        return wanted.bits < stored.bits <= 32 and stored.bits > 8
+    return stored.is_whole and wanted.is_whole
 
 
-def dtype_hint(nbytes: int, spec: Spec) -> str:
-    """The dtype that would explain a file of `nbytes`, as a question; or nothing."""
-    if nbytes in (0, spec.nbytes):
+def _check_exact(problem: str, values: Source, wanted: DType) -> None:
+    for start in range(0, values.size, CHUNK):
+        chunk = values.read(start, start + CHUNK)
+        changed = _changed_by_cast(chunk, wanted)
+        if changed.any():
+            first = int(changed.argmax())
+            raise InputError(
+                f"{problem}, and element {start + first:,} is {chunk[first]!s}, which {wanted.name} cannot hold"
+            )
+
+
+def _changed_by_cast(values: np.ndarray, wanted: DType) -> np.ndarray:
+    if wanted.is_whole:
+        least, greatest = wanted.whole_range
+        own = np.iinfo(values.dtype)
+        return (values < max(least, own.min)) | (values > min(greatest, own.max))
+    with np.errstate(all="ignore"):
+        returned = round_to(values, wanted.name).astype(values.dtype)
+        return (returned != values) & ~(np.isnan(returned) & np.isnan(values))
+
+
+def _padding_doubt(entry: FileEntry, spec: Spec) -> str:
+    """A small tensor in a dtype twice as wide can be exactly as long as a padded one."""
+    is_plain = spec.layout == "ND" and spec.capacity is None and not entry.is_blocked
+    if not is_plain or not entry.is_raw or entry.stated_dtype or entry.data.size != 2 * spec.nbytes:
         return ""
-    suspects = {"twice": _relatives(spec.type, spec.type.bits * 2), "half": _relatives(spec.type, spec.type.bits // 2)}
-    for ratio, dtypes in suspects.items():
-        if dtypes and nbytes == dtypes[0].nbytes(spec.size):
-            return f"exactly {ratio} the size: {_names(dtypes)} instead of {spec.dtype}?"
-    for ratio, dtypes in suspects.items():
-        if dtypes and nbytes in allocations(dtypes[0].nbytes(spec.size)):
-            return f"{ratio} the size, with padding: {_names(dtypes)} instead of {spec.dtype}?"
+    hint = _dtype_hint(entry.data.size, spec)
+    return f"its last {spec.nbytes} bytes were taken as padding, but it is {hint}" if hint else ""
+
+
+def _layout_doubt(entry: FileEntry, spec: Spec) -> str:
+    if entry.is_blocked and entry.shape == spec.shape:
+        return f"it was compared in layout {entry.layout}, padding and all. Give the logical shape to undo that"
+    order_is_open = entry.layout in layouts.CHANNELS_FIRST and entry.original_layout is None and spec.layout == "ND"
+    if order_is_open and len(set(spec.shape[1:])) == 1:
+        first = layouts.CHANNELS_FIRST[entry.layout]
+        last = layouts.CHANNELS_LAST[entry.layout]
+        return f"it was read as {first}, but the file does not say so, and {last} has the same shape"
     return ""
 
 
-def size_hint(nbytes: int, spec: Spec) -> str:
+def _dtype_hint(nbytes: int, spec: Spec) -> str:
+    """The dtype that would explain a file of `nbytes`, as a question. It is empty if there is none."""
+    if nbytes in (0, spec.nbytes):
+        return ""
+    padded = ""
+    for ratio, bits in (("twice", spec.type.bits * 2), ("half", spec.type.bits // 2)):
+        suspects = [other for other in DTYPES.values() if (other.kind, other.bits) == (spec.type.kind, bits)]
+        if not suspects or bits < MIN_COMMON_BITS:
+            continue
+        question = f"{' or '.join(other.name for other in suspects)} instead of {spec.dtype}?"
+        if nbytes == suspects[0].nbytes(spec.size):
+            return f"exactly {ratio} the size: {question}"
+        if nbytes in allocations(suspects[0].nbytes(spec.size)):
+            padded = padded or f"{ratio} the size, with padding: {question}"
+    return padded
+
+
+def _size_hint(nbytes: int, spec: Spec) -> str:
     """What a file of `nbytes` is, beside the tensor that it should hold."""
     if nbytes == 0:
         return "empty: did the run finish?"
@@ -341,7 +329,7 @@ def size_hint(nbytes: int, spec: Spec) -> str:
         return "not the empty file that an empty tensor needs"
     if spec.type.bits == 4 and nbytes == spec.size:
         return f"one byte for each element: pack {spec.dtype} two to a byte, or save it as .npy"
-    if hint := dtype_hint(nbytes, spec):
+    if hint := _dtype_hint(nbytes, spec):
         return hint
     if nbytes % spec.nbytes == 0:
         return f"exactly {nbytes // spec.nbytes:,} times the size: a wider dtype, or several runs appended?"
@@ -349,14 +337,3 @@ def size_hint(nbytes: int, spec: Spec) -> str:
         return f"{spec.nbytes - nbytes:,} short: cut off, or from another case?"
     accepted = ", ".join(map(str, allocations(spec.nbytes)))
     return f"not a size that padding explains (accepted: {accepted}): from another case?"
-
-
-def _relatives(dtype: DType, bits: int) -> list[DType]:
-    """The types of the same kind that have this width."""
-    if bits < MIN_COMMON_BITS:
-        return []
-    return [other for other in DTYPES.values() if other.kind == dtype.kind and other.bits == bits]
-
-
-def _names(dtypes: list[DType]) -> str:
-    return " or ".join(dtype.name for dtype in dtypes)

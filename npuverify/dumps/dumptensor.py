@@ -47,21 +47,13 @@ def read(path: Path) -> list[FileEntry]:
         start = file.read(CORE_HEADER_BYTES)
         if not has_magic(start):
             raise InputError(f"{path}: not a DumpTensor file: no magic number at byte {MAGIC_AT}")
-        reader = Reader(path, file)
+        reader = _RecordReader(path, file)
         if start[MAGIC_AT:].startswith(BLOCK_MAGIC):
             return list(reader.workspace_entries(file_bytes))
         return list(reader.core_entries(file_bytes))
 
 
-class Record(Struct, frozen=True):
-    """Its value is bytes [start, stop) of the file."""
-
-    tag: int
-    start: int
-    stop: int
-
-
-class TensorRecord(Struct, frozen=True, kw_only=True):
+class _TensorRecord(Struct, frozen=True):
     dtype_number: int
     desc: int  # the number that the kernel passed to DumpTensor
     offset: int
@@ -69,7 +61,7 @@ class TensorRecord(Struct, frozen=True, kw_only=True):
     shape: tuple[int, ...] = ()
 
 
-class Reader(Struct):
+class _RecordReader(Struct):
     path: Path
     file: IO[bytes]
     repeats: Counter[str] = field(default_factory=Counter)
@@ -94,45 +86,39 @@ class Reader(Struct):
             for tensor in self._tensors(at + BLOCK_HEADER.size, at + used, self._block_tensor):
                 yield self._entry(f"core_{core}_index_{tensor.desc}", tensor)
 
-    def _records(self, at: int, end: int) -> Iterator[Record]:
+    def _tensors(self, at: int, end: int, parse: Callable[[int, int], _TensorRecord]) -> Iterator[_TensorRecord]:
+        """A shape record is for the next tensor, unless that has a shape of its own."""
+        announced: tuple[int, ...] = ()
         while at < end:
             tag, length = self._unpack(RECORD, at, end)
             if tag == UNUSED_TAG and length == 0:
                 return
-            record = Record(tag, at + RECORD.size, at + RECORD.size + length)
-            if record.stop > end:
+            start, stop = at + RECORD.size, at + RECORD.size + length
+            if stop > end:
                 raise self._damaged(at)
-            yield record
-            at = record.stop
-
-    def _tensors(self, start: int, end: int, parse: Callable[[Record], TensorRecord]) -> Iterator[TensorRecord]:
-        """A shape record is for the next tensor, unless that has a shape of its own."""
-        announced: tuple[int, ...] = ()
-        for record in self._records(start, end):
-            if record.tag == SHAPE_TAG:
-                rank, *extents = self._unpack(SHAPE, record.start, record.stop)
+            if tag == SHAPE_TAG:
+                rank, *extents = self._unpack(SHAPE, start, stop)
                 announced = _shape(rank, extents)
-            elif record.tag == TENSOR_TAG:
-                tensor = parse(record)
+            elif tag == TENSOR_TAG:
+                tensor = parse(start, stop)
                 yield replace(tensor, shape=tensor.shape or announced)
                 announced = ()
+            at = stop
 
-    def _core_tensor(self, record: Record) -> TensorRecord:
-        dtype_number, desc, rank, *extents, stated_bytes = self._unpack(CORE_TENSOR, record.start, record.stop)
-        offset = record.start + CORE_TENSOR.size
-        if offset + stated_bytes > record.stop:
-            raise self._damaged(record.start)
-        nbytes = stated_bytes or record.stop - offset  # 0 stands for the rest of the record
-        return TensorRecord(
-            dtype_number=dtype_number, desc=desc, offset=offset, nbytes=nbytes, shape=_shape(rank, extents)
-        )
+    def _core_tensor(self, start: int, stop: int) -> _TensorRecord:
+        dtype_number, desc, rank, *extents, stated_bytes = self._unpack(CORE_TENSOR, start, stop)
+        offset = start + CORE_TENSOR.size
+        if offset + stated_bytes > stop:
+            raise self._damaged(start)
+        nbytes = stated_bytes or stop - offset  # 0 stands for the rest of the record.
+        return _TensorRecord(dtype_number, desc, offset, nbytes, _shape(rank, extents))
 
-    def _block_tensor(self, record: Record) -> TensorRecord:
-        dtype_number, desc = self._unpack(BLOCK_TENSOR, record.start, record.stop)
-        offset = record.start + BLOCK_TENSOR.size
-        return TensorRecord(dtype_number=dtype_number, desc=desc, offset=offset, nbytes=record.stop - offset)
+    def _block_tensor(self, start: int, stop: int) -> _TensorRecord:
+        dtype_number, desc = self._unpack(BLOCK_TENSOR, start, stop)
+        offset = start + BLOCK_TENSOR.size
+        return _TensorRecord(dtype_number, desc, offset, stop - offset)
 
-    def _entry(self, site: str, tensor: TensorRecord) -> FileEntry:
+    def _entry(self, site: str, tensor: _TensorRecord) -> FileEntry:
         name = f"{site}_loop_{self.repeats[site]}"
         self.repeats[site] += 1
         raw = FileSource(self.path, BYTE, (tensor.nbytes,), tensor.offset)
@@ -143,7 +129,7 @@ class Reader(Struct):
         dtype = dtype_of(DTYPES[tensor.dtype_number])
         dumped = dtype.count_in(tensor.nbytes)
         shape = tensor.shape
-        if not shape or not 0 < prod(shape) <= dumped:  # a kernel may dump only the start of the shape that it gives
+        if not shape or not 0 < prod(shape) <= dumped:  # A kernel may dump only the start of the shape that it gives.
             shape = (dumped,)
         return replace(entry, data=from_device_bytes(raw, dtype, shape), typed=True, stated_dtype=dtype.name)
 

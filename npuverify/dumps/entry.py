@@ -22,15 +22,15 @@ from npuverify.core.source import ArraySource, ByteSource, Source, Stamp
 Role = Literal["input", "output", "tiling", "workspace", "buffer", "tensor"]
 
 MAX_LISTED = 20  # names in one message
-
+MAX_CAUSE = 200  # characters of a library's message, which may quote the file
 MAX_AXES = 32  # NumPy 1's limit
 MAX_ELEMENTS = 1 << 56  # so that a byte count fits in 64 bits
-MAX_EXPANSION = 2048  # deflate reaches about 1,030 on zeros
+MAX_EXPANSION = 2048  # Deflate reaches about 1,030 on zeros.
 ALWAYS_ALLOWED_BYTES = 1 << 26  # too little to exhaust memory
 
 
 class FileEntry(Struct, frozen=True):
-    """One tensor in a file. Untyped `data` is flat bytes, or shaped void elements."""
+    """One tensor in a file. Untyped `data` is flat bytes, or shaped void elements. What the file omits is None."""
 
     name: str
     role: Role
@@ -55,14 +55,12 @@ class FileEntry(Struct, frozen=True):
 
     @property
     def dtype(self) -> str | None:
-        """The name of its dtype, if the file gives one."""
         if self.stated_dtype is None and self.typed:
             return dtype_of(self.data.dtype).name
         return self.stated_dtype
 
     @property
     def shape(self) -> tuple[int, ...] | None:
-        """Its shape, if the file gives one."""
         return self.stated_shape if self.is_raw else self.data.shape
 
 
@@ -80,16 +78,9 @@ class DumpedTensor(Struct, frozen=True):
         return dtype_of(self.dtype or self.data.dtype)
 
 
-def listing(names: Iterable[str]) -> str:
-    names = list(names)
-    if len(names) > MAX_LISTED:
-        return f"{', '.join(names[:MAX_LISTED])} and {len(names) - MAX_LISTED:,} more"
-    return ", ".join(names) or "nothing"
-
-
 @dataclass(repr=False, eq=False)
-class Deferred(ByteSource):
-    """Decoded whole, on first use."""
+class LazySource(ByteSource):
+    """A tensor that is decoded whole when it is first used."""
 
     dtype: np.dtype
     shape: tuple[int, ...]
@@ -139,17 +130,42 @@ class Refused(ByteSource):
         raise InputError(self.message)
 
 
+def listing(names: Iterable[str]) -> str:
+    names = list(names)
+    if len(names) > MAX_LISTED:
+        return f"{', '.join(names[:MAX_LISTED])} and {len(names) - MAX_LISTED:,} more"
+    return ", ".join(names) or "nothing"
+
+
 def from_device_bytes(raw: ByteSource, dtype: DType, shape: tuple[int, ...]) -> ByteSource:
     """The tensor at the start of `raw`, in a form that an entry can hold."""
     values = decoded(raw, dtype, shape)
     if isinstance(values, ByteSource):
         return values
-    return Deferred(values.dtype, shape, values.load)
+    return LazySource(values.dtype, shape, values.load)
+
+
+def decoded_later(
+    path: Path, label: str, kind: str, dtype: np.dtype, shape: tuple[int, ...], decode: Callable[[], np.ndarray]
+) -> ByteSource:
+    """A tensor that a library decodes when it is first used. By then another run may have written the file."""
+    stamp = Stamp.of(path)
+    check_expansion(label, prod(shape) * dtype.itemsize, stamp.size)
+
+    def checked() -> np.ndarray:
+        with library_errors(label, kind):
+            if Stamp.of(path) != stamp:
+                raise InputError(f"{path}: was changed or replaced after it was opened. Open it again")
+            return decode()
+
+    return LazySource(dtype.newbyteorder("="), shape, checked)
 
 
 def check_shape(label: str, shape: tuple[int, ...]) -> None:
     if len(shape) > MAX_AXES:
         raise InputError(f"{label}: {len(shape):,} axes. Accepted: up to {MAX_AXES}")
+    if min(shape, default=0) < 0:
+        raise InputError(f"{label}: shape {list(shape)} has a negative extent; the file is damaged")
     if prod(extent or 1 for extent in shape) > MAX_ELEMENTS:
         raise InputError(f"{label}: shape {list(shape)} is larger than any tensor; the file is damaged")
 
@@ -162,23 +178,17 @@ def check_expansion(label: str, nbytes: int, file_bytes: int) -> None:
         )
 
 
-def check_unchanged(path: Path, stamp: Stamp) -> None:
-    """For a tensor that is decoded later than its file was listed. Another run may have written the file since."""
-    if Stamp.of(path) != stamp:
-        raise InputError(f"{path}: was changed or replaced after it was opened. Open it again")
-
-
 def unsupported(label: str, dtype: object) -> InputError:
     return InputError(f"{label}: dtype {dtype} is not supported. Accepted: {', '.join(DTYPES)}")
 
 
 @contextmanager
 def library_errors(label: object, kind: str) -> Iterator[None]:
-    """zipfile, h5py and torch meet a damaged file with almost any exception."""
+    """NumPy, zipfile, h5py and torch meet a damaged file with almost any exception."""
     try:
         yield
     except InputError:
         raise
     except Exception as error:
-        cause = str(error).partition("\n")[0] or type(error).__name__
+        cause = str(error).partition("\n")[0][:MAX_CAUSE] or type(error).__name__
         raise InputError(f"{label}: cannot be read as {kind}: {cause}") from error

@@ -12,7 +12,15 @@ from npuverify.dumps.convert import as_tensor, found_bytes, found_tensor, is_in_
 from npuverify.dumps.entry import DumpedTensor, FileEntry, Role, listing
 from npuverify.dumps.loose import locate, named_entry, sole_entry
 from npuverify.dumps.staleness import check_fresh
-from npuverify.dumps.survey import TILING, WORKSPACE, Arguments, Candidate, Slot, Survey, contained_candidates
+from npuverify.dumps.survey import (
+    TILING,
+    WORKSPACE,
+    ArgumentSlot,
+    Candidate,
+    KernelArguments,
+    Survey,
+    contained_candidates,
+)
 
 MAX_SKIPPED_SHOWN = 5
 
@@ -31,39 +39,34 @@ def find_dump(
     place: Path, case: str, outputs: dict[str, Spec], inputs: dict[str, Spec], mapping: dict[str, Path]
 ) -> Dump:
     """`place` is a folder or a file. `outputs` and `inputs` are in the kernel's argument order."""
-    arguments = Arguments(case, outputs, inputs)
+    arguments = KernelArguments(case, outputs, inputs)
     with formats.system_errors(place):
-        survey = _survey(place, arguments)
+        if not place.exists():
+            raise InputError(f"{place}: no such file or folder")
+        survey = Survey(arguments)
+        if place.is_dir():
+            survey.add_folder(place)
+        else:
+            survey.add_file(place)
         mapped = _mapped(arguments, mapping, place)
         discovered = _discovered(survey, mapped)
         entries = mapped | discovered
         for name in outputs:
-            if Slot("output", name) not in entries:
+            if ArgumentSlot("output", name) not in entries:
                 raise _missing(place, name, survey)
-            _check_not_golden(arguments, entries[Slot("output", name)])
+            _check_not_golden(arguments, entries[ArgumentSlot("output", name)])
         unmapped_outputs = {slot: entry for slot, entry in discovered.items() if slot.role == "output"}
         check_fresh(survey, unmapped_outputs, mapped=mapped.values())
     return _dump(arguments, entries)
 
 
-def _survey(place: Path, arguments: Arguments) -> Survey:
-    if not place.exists():
-        raise InputError(f"{place}: no such file or folder")
-    survey = Survey(arguments)
-    if place.is_dir():
-        survey.add_folder(place)
-    else:
-        survey.add_file(place)
-    return survey
-
-
-def _mapped(arguments: Arguments, mapping: dict[str, Path], place: Path) -> dict[Slot, FileEntry]:
+def _mapped(arguments: KernelArguments, mapping: dict[str, Path], place: Path) -> dict[ArgumentSlot, FileEntry]:
     folders = [place if place.is_dir() else place.parent, Path()]
     entries = {}
     for key, target in mapping.items():
         slot = arguments.by_map_key(key)
         if not slot:
-            input_keys = [arguments.map_key(Slot("input", name)) for name in arguments.inputs]
+            input_keys = [arguments.map_key(ArgumentSlot("input", name)) for name in arguments.inputs]
             accepted = [*arguments.outputs, *input_keys, "workspace", "workspace.<region>", "tiling"]
             raise InputError(f"--map {key}={target}: {arguments.case} has no tensor {key!r}. {choices(key, accepted)}")
         if slot in entries:
@@ -73,7 +76,7 @@ def _mapped(arguments: Arguments, mapping: dict[str, Path], place: Path) -> dict
     return entries
 
 
-def _entry_for(arguments: Arguments, slot: Slot, path: Path) -> FileEntry:
+def _entry_for(arguments: KernelArguments, slot: ArgumentSlot, path: Path) -> FileEntry:
     """The entry that is meant when the whole file stands for `slot`."""
     entries = formats.read_entries(path, bin_is_raw=True)
     side = slot.role if slot.role == "input" else None
@@ -89,11 +92,11 @@ def _entry_for(arguments: Arguments, slot: Slot, path: Path) -> FileEntry:
     return sole_entry(path, entries)
 
 
-def _discovered(survey: Survey, mapped: dict[Slot, FileEntry]) -> dict[Slot, FileEntry]:
+def _discovered(survey: Survey, mapped: dict[ArgumentSlot, FileEntry]) -> dict[ArgumentSlot, FileEntry]:
     """Entries for the arguments that the mapping leaves open, from the files that it leaves unused."""
     arguments = survey.arguments
     candidates = _with_inputs_named(arguments, _of_the_mapped_launch(survey.candidates, mapped))
-    rivals: dict[Slot, list[Candidate]] = {}
+    rivals: dict[ArgumentSlot, list[Candidate]] = {}
     for candidate in candidates:
         if candidate.slot not in mapped and not _is_mapped(candidate, mapped):
             rivals.setdefault(candidate.slot, []).append(candidate)
@@ -108,7 +111,7 @@ def _discovered(survey: Survey, mapped: dict[Slot, FileEntry]) -> dict[Slot, Fil
     return entries
 
 
-def _is_mapped(candidate: Candidate, mapped: dict[Slot, FileEntry]) -> bool:
+def _is_mapped(candidate: Candidate, mapped: dict[ArgumentSlot, FileEntry]) -> bool:
     for entry in mapped.values():
         is_same_file = entry.file.resolve() == candidate.file.resolve()
         if is_same_file and (candidate.entry is None or candidate.entry.name == entry.name):
@@ -116,7 +119,7 @@ def _is_mapped(candidate: Candidate, mapped: dict[Slot, FileEntry]) -> bool:
     return False
 
 
-def _of_the_mapped_launch(candidates: list[Candidate], mapped: dict[Slot, FileEntry]) -> list[Candidate]:
+def _of_the_mapped_launch(candidates: list[Candidate], mapped: dict[ArgumentSlot, FileEntry]) -> list[Candidate]:
     """Mapping an output to one CANN dump rules out the others: their tiling and workspace are another launch's."""
     chosen = {names.launch_of(entry.file) for slot, entry in mapped.items() if slot.role == "output"} - {None}
     if not chosen:
@@ -124,7 +127,7 @@ def _of_the_mapped_launch(candidates: list[Candidate], mapped: dict[Slot, FileEn
     return [candidate for candidate in candidates if names.launch_of(candidate.file) in (None, *chosen)]
 
 
-def _with_inputs_named(arguments: Arguments, candidates: list[Candidate]) -> list[Candidate]:
+def _with_inputs_named(arguments: KernelArguments, candidates: list[Candidate]) -> list[Candidate]:
     """The candidates, with numbered inputs given our names if they all line up, and dropped otherwise."""
     named = [candidate for candidate in candidates if isinstance(candidate.slot.key, str)]
     numbered = [candidate for candidate in candidates if isinstance(candidate.slot.key, int)]
@@ -140,12 +143,12 @@ def _with_inputs_named(arguments: Arguments, candidates: list[Candidate]) -> lis
             return named
         if entry.typed and entry.dtype != spec.dtype and is_in_numpy(spec.type):
             return named
-        lined_up.append(Candidate(Slot("input", name), entry.file, entry))
+        lined_up.append(Candidate(ArgumentSlot("input", name), entry.file, entry))
     return named + lined_up
 
 
-def _check_not_golden(arguments: Arguments, entry: FileEntry) -> None:
-    """Holds for mapped files and symbolic links too: a golden would pass against itself."""
+def _check_not_golden(arguments: KernelArguments, entry: FileEntry) -> None:
+    """A golden would pass against itself. So this holds for mapped files and symbolic links too."""
     inside = entry.name.split("/") if entry.contained else []
     for name in (entry.file.stem, entry.file.resolve().stem, *inside):
         if arguments.is_golden(name):
@@ -168,31 +171,29 @@ def _missing(place: Path, output: str, survey: Survey) -> InputError:
     return InputError("\n".join(lines))
 
 
-def _dump(arguments: Arguments, entries: dict[Slot, FileEntry]) -> Dump:
-    outputs = _tensors(arguments, entries, "output")
-    inputs = _tensors(arguments, entries, "input")
+def _dump(arguments: KernelArguments, entries: dict[ArgumentSlot, FileEntry]) -> Dump:
     regions = {}
     for slot, entry in entries.items():
         if slot.role == "workspace" and slot != WORKSPACE:
             regions[str(slot.key).removeprefix("workspace.")] = found_bytes(entry)
     return Dump(
-        outputs=outputs,
-        inputs=inputs,
+        outputs=_tensors(arguments, entries, "output"),
+        inputs=_tensors(arguments, entries, "input"),
         workspace=found_bytes(entries[WORKSPACE]) if WORKSPACE in entries else None,
         regions=regions,
         tiling=found_bytes(entries[TILING]) if TILING in entries else None,
     )
 
 
-def _tensors(arguments: Arguments, entries: dict[Slot, FileEntry], role: Role) -> dict[str, DumpedTensor]:
+def _tensors(arguments: KernelArguments, entries: dict[ArgumentSlot, FileEntry], role: Role) -> dict[str, DumpedTensor]:
     specs = arguments.outputs if role == "output" else arguments.inputs
     tensors = {}
     for name, spec in specs.items():
-        entry = entries.get(Slot(role, name))
+        entry = entries.get(ArgumentSlot(role, name))
         if entry is None:
             continue
         own_name = entry.name.split("/")[-1] if entry.contained else entry.file.stem
         if not entry.typed and arguments.names_tensor(own_name) and names.describe(own_name).dtype:
-            entry = replace(entry, stated_dtype=None)  # the `int4` of a tensor called `weight_int4` states nothing
+            entry = replace(entry, stated_dtype=None)  # The `int4` of a tensor called `weight_int4` states nothing.
         tensors[name] = found_tensor(entry, spec)
     return tensors

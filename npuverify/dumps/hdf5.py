@@ -1,5 +1,6 @@
 """HDF5. Only data inside the file is read: no link, external storage or virtual dataset is followed."""
 
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -8,21 +9,11 @@ import numpy as np
 
 from npuverify.core.dtypes import DTYPES
 from npuverify.core.errors import InputError
-from npuverify.core.source import ByteSource, FileSource, Stamp
+from npuverify.core.source import ByteSource, FileSource
 from npuverify.dumps import names, npy
-from npuverify.dumps.entry import (
-    Deferred,
-    FileEntry,
-    Refused,
-    check_expansion,
-    check_shape,
-    check_unchanged,
-    library_errors,
-    unsupported,
-)
+from npuverify.dumps.entry import FileEntry, check_shape, decoded_later, library_errors, unsupported
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
-OPAQUE = (np.dtype("V1"), np.dtype("V2"))  # the bits of a type that NumPy lacks
 
 
 def read(path: Path) -> list[FileEntry]:
@@ -31,48 +22,38 @@ def read(path: Path) -> list[FileEntry]:
     entries = []
 
     def visit(name: str, item: Any) -> None:
-        if not isinstance(item, h5py.Dataset):
-            return
-        try:
-            data = _source(path, name, item)
-        except InputError as error:
-            data = Refused(str(error))
-        entries.append(names.contained_entry(path, name, data, typed=npy.is_typed(data.dtype)))
+        if isinstance(item, h5py.Dataset):
+            entries.append(names.contained_entry(path, name, partial(_source, path, name, item)))
 
     with library_errors(path, "HDF5"), _open(path) as file:
-        file.visititems(visit)  # walks hard links only
+        file.visititems(visit)  # It walks hard links only.
     return entries
 
 
 def _open(path: Path) -> Any:
     import h5py
 
-    return h5py.File(path, "r", locking=False)  # a network file system may have no locks
+    return h5py.File(path, "r", locking=False)  # A network file system may have no locks.
 
 
-def _source(path: Path, name: str, dataset: Any) -> ByteSource:
-    label = f"{path}:{name}"
+def _source(path: Path, name: str, dataset: Any, label: str) -> ByteSource:
     dtype = dataset.dtype
     shape = dataset.shape
-    stamp = Stamp.of(path)
     if dataset.external or dataset.is_virtual:
         raise InputError(f"{label}: its data is kept in other files, which are not followed. Save it in this one")
-    if dtype.name not in DTYPES and dtype not in OPAQUE:
+    if dtype.name not in DTYPES and dtype not in npy.OPAQUE:
         raise unsupported(label, dtype)
-    if shape is None or not _is_written(dataset):  # HDF5 would make up zeros, which might pass
+    if shape is None or not _is_written(dataset):  # HDF5 would make up zeros, which might pass.
         raise InputError(f"{label}: the dataset was created, but some or all of it was never written")
     check_shape(label, shape)
-    check_expansion(label, prod(shape) * dtype.itemsize, stamp.size)
     if _is_plain_bytes(dataset):
         return FileSource(path, dtype, shape, dataset.id.get_offset())
 
     def decode() -> np.ndarray:
-        with library_errors(label, "HDF5"):
-            check_unchanged(path, stamp)
-            with _open(path) as file:
-                return file[name][...]
+        with _open(path) as file:
+            return file[name][...]
 
-    return Deferred(dtype.newbyteorder("="), shape, decode)
+    return decoded_later(path, label, "HDF5", dtype, shape, decode)
 
 
 def _is_written(dataset: Any) -> bool:

@@ -8,7 +8,7 @@ from npuverify.core.errors import InputError
 from npuverify.core.layouts import BLOCKED, axis_groups, from_stored
 from npuverify.core.source import ByteSource, Source
 from npuverify.core.tensor import Spec
-from npuverify.dumps.entry import Deferred
+from npuverify.dumps.entry import LazySource
 
 # fmt: off
 BY_NUMBER = {
@@ -19,23 +19,12 @@ BY_NUMBER = {
     50: "FRACTAL_NZ", 51: "FRACTAL_NZ", 52: "FRACTAL_NZ", 53: "FRACTAL_NZ", 54: "FRACTAL_NZ",
 }
 # fmt: on
-AXIS_ORDERS = (
-    "NCHW",
-    "NHWC",
-    "CHWN",
-    "HWCN",
-    "NDHWC",
-    "NCDHW",
-    "DHWCN",
-    "DHWNC",
-    "NC",
-    "CN",
-    "NCL",
-)  # a letter an axis
+# Each letter of these names an axis.
+AXIS_ORDERS = ("NCHW", "NHWC", "CHWN", "HWCN", "NDHWC", "NCDHW", "DHWCN", "DHWNC", "NC", "CN", "NCL")
 PLAIN = ("ND", *AXIS_ORDERS, "RESERVED")
 CHANNELS_FIRST = {"NC1HWC0": "NCHW", "NDC1HWC0": "NCDHW"}  # the order in which `from_stored` gives the axes
 CHANNELS_LAST = {"NC1HWC0": "NHWC", "NDC1HWC0": "NDHWC"}
-NZ_BLOCK_AXES = 4  # those in front of them are batch axes
+NZ_BLOCK_AXES = 4  # Those in front of them are batch axes.
 
 
 def check_supported(label: str, layout: str) -> None:
@@ -44,14 +33,14 @@ def check_supported(label: str, layout: str) -> None:
 
 
 def unblocked(label: str, stored: Source, layout: str, shape: tuple[int, ...], order: str | None) -> ByteSource:
-    """`stored`, which is in a blocked layout, as the tensor of `shape` that it was made from.
+    """Turn `stored`, which is in a blocked layout, into the tensor of `shape` that it was made from.
 
     `order` names the axes of `shape`, as NHWC does. Without it, the channels come first if that fits, and else last.
     """
     if layout == "FRACTAL_NZ":
         matrices = _as_matrices(shape, stored.shape[:-NZ_BLOCK_AXES])
         if prod(matrices) == prod(shape) and is_blocking(stored.shape, layout, matrices):
-            return Deferred(stored.dtype, shape, lambda: _cropped(stored, layout, matrices).reshape(shape))
+            return LazySource(stored.dtype, shape, lambda: _cropped(stored, layout, matrices).reshape(shape))
     else:
         for candidate in _possible_orders(layout, order):
             if tensor := _with_channels(stored, layout, shape, candidate):
@@ -62,13 +51,13 @@ def unblocked(label: str, stored: Source, layout: str, shape: tuple[int, ...], o
 
 
 def reordered(stored: ByteSource, layout: str, shape: tuple[int, ...], order: str | None) -> ByteSource:
-    """`stored`, which is in a plain layout, with its axes in the original `order`, if that gives it this `shape`."""
+    """Put the axes of `stored`, which is in a plain layout, in the original `order`, if that gives this `shape`."""
     if order is None or order == layout or not _same_axes(layout, order) or len(stored.shape) != len(layout):
         return stored
     axes = _transposition(layout, order)
     if tuple(stored.shape[axis] for axis in axes) != shape:
         return stored
-    return Deferred(stored.dtype, shape, lambda: stored.load().transpose(axes))
+    return LazySource(stored.dtype, shape, lambda: stored.load().transpose(axes))
 
 
 def is_blocking(stored: tuple[int, ...], layout: str, shape: tuple[int, ...]) -> bool:
@@ -98,14 +87,14 @@ def _possible_orders(layout: str, order: str | None) -> list[str]:
 
 
 def _with_channels(stored: Source, layout: str, shape: tuple[int, ...], order: str) -> ByteSource | None:
-    """None if the blocks do not fit a tensor whose axes are in this order."""
+    """The result is None if the blocks do not fit a tensor whose axes are in this order."""
     if len(shape) != len(order):
         return None
     channels_first = tuple(shape[axis] for axis in _transposition(order, CHANNELS_FIRST[layout]))
     if not is_blocking(stored.shape, layout, channels_first):
         return None
     axes = _transposition(CHANNELS_FIRST[layout], order)
-    return Deferred(stored.dtype, shape, lambda: _cropped(stored, layout, channels_first).transpose(axes))
+    return LazySource(stored.dtype, shape, lambda: _cropped(stored, layout, channels_first).transpose(axes))
 
 
 def _cropped(stored: Source, layout: str, shape: tuple[int, ...]) -> np.ndarray:

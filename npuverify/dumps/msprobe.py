@@ -27,7 +27,7 @@ READ_CHARACTERS = 1 << 13
 DUMP_AGAIN = 'Dump again with "task": "tensor" and "data_mode": ["all"] in the config.json of msprobe'
 
 
-class Damaged(InputError):
+class DamagedDump(InputError):
     """A file of the dump is missing, or not as msprobe wrote it."""
 
 
@@ -38,15 +38,15 @@ class Span(NamedTuple):
     stop: int
 
 
-class Name(NamedTuple):
-    """`Functional.linear.0.forward` and `Module.mlp.up.Linear.forward.0` in their parts."""
+class CallName(NamedTuple):
+    """The parts of a name such as `Functional.linear.0.forward` or `Module.mlp.up.Linear.forward.0`."""
 
     family: str
     function: str  # A module has its path and its class here.
     stage: str
 
     @classmethod
-    def of(cls, name: str) -> "Name":
+    def of(cls, name: str) -> "CallName":
         found = NAME.fullmatch(name)
         if found is None:
             return cls(name.partition(".")[0], "", "")
@@ -56,7 +56,7 @@ class Name(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Described:
+class RecordedTensor:
     """A tensor as a record describes it."""
 
     dtype: str
@@ -75,39 +75,39 @@ class Described:
                 return torch.empty(self.shape, dtype=getattr(torch, self.dtype))
             raise InputError(f"the dump has only statistics of a tensor. {DUMP_AGAIN}")
         if not self.file.is_file():
-            raise Damaged(f"{self.file}: no such file. Copy the whole of {TENSORS}, or dump again")
+            raise DamagedDump(f"{self.file}: no such file. Copy the whole of {TENSORS}, or dump again")
         try:
             tensor = pt.load(self.file)
         except InputError as error:
-            raise Damaged(f"{error}. If it is cut short, copy it again, or dump again") from None
+            raise DamagedDump(f"{error}. If it is cut short, copy it again, or dump again") from None
         if getattr(tensor, "shape", None) != self.shape:
-            raise Damaged(
+            raise DamagedDump(
                 f"{self.file}: holds no tensor of the shape {list(self.shape)} that {CALLS} gives. "
                 "Dump again into an empty folder, and do not let msprobe slice the tensors"
             )
         return tensor.detach()
 
 
-class Unnamed:
+class Unspecified:
     """A dtype or a device that the dump does not spell out. msprobe does that only for keywords."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Record:
-    """Of a backward call, `args` are the gradients that came in."""
+class CallRecord:
+    """The arguments and the results of one call. In a backward call, `args` are the gradients that came in."""
 
     args: list[Any] | None  # None if they were not dumped
     kwargs: dict[str, Any]
     parameters: dict[str, Any]
     output: list[Any] | None
 
-    def tensors(self) -> list[Described]:
-        return described([self.args, self.kwargs, self.parameters, self.output])
+    def tensors(self) -> list[RecordedTensor]:
+        return recorded_tensors([self.args, self.kwargs, self.parameters, self.output])
 
 
-def described(value: Any) -> list[Described]:
+def recorded_tensors(value: Any) -> list[RecordedTensor]:
     """The tensors in a part of a record."""
-    return leaves(value, lambda item: isinstance(item, Described))
+    return leaves(value, lambda item: isinstance(item, RecordedTensor))
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class Process:
         """The calls in the order in which they ended."""
         return ((name, span) for name, _, span in _members(self.folder / CALLS, "data"))
 
-    def record(self, span: Span) -> Record:
+    def record(self, span: Span) -> CallRecord:
         with (self.folder / CALLS).open("rb") as file:
             file.seek(span.start)
             text = file.read(span.stop - span.start)
@@ -129,7 +129,7 @@ class Process:
             data = json.loads(text)
             fields = {key: self._decoded(value) for key, value in data.items()}
             args, output = fields.get("input_args", fields.get("input")), fields.get("output")
-            return Record(
+            return CallRecord(
                 args=None if args is None else list(args),
                 kwargs={key: self._decoded(value) for key, value in data.get("input_kwargs", {}).items()},
                 parameters=dict(fields.get("parameters") or {}),
@@ -137,7 +137,7 @@ class Process:
             )
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             where = f"{self.folder / CALLS}: the record at byte {span.start:,}"
-            raise Damaged(f"{where} is not as msprobe writes it ({error!r}). Dump again") from None
+            raise DamagedDump(f"{where} is not as msprobe writes it ({error!r}). Dump again") from None
 
     def check_has_tensors(self) -> None:
         if any((self.folder / TENSORS).glob("*.pt")) or next(self.index(), None) is None:
@@ -148,7 +148,7 @@ class Process:
         raise InputError(f"{self.folder}: holds no tensors, since it was made with the task {task}. {DUMP_AGAIN}")
 
     def setting(self, key: str) -> Any:
-        """Such as `task` or `level`."""
+        """The value of a key such as `task` or `level`, which stands before the calls."""
         with (self.folder / CALLS).open(encoding="latin-1") as file:
             found = re.search(rf'"{key}":\s*"(\w+)"', file.read(READ_CHARACTERS))
         return found and found[1]
@@ -161,7 +161,7 @@ class Process:
             for name, module, _ in _members(self.folder / MODULES):
                 parent = module[0] if isinstance(module, list) and module else module
                 if isinstance(parent, str):
-                    modules[name] = paths.setdefault(parent, Name.of(parent).function.rpartition(".")[0])
+                    modules[name] = paths.setdefault(parent, CallName.of(parent).function.rpartition(".")[0])
         return modules
 
     def source_line(self, name: str) -> str | None:
@@ -180,9 +180,9 @@ class Process:
             return value
         kind = value.get("type")
         if not isinstance(kind, str):
-            return {key: self._decoded(item) for key, item in value.items()} if value else Unnamed()
+            return {key: self._decoded(item) for key, item in value.items()} if value else Unspecified()
         if "shape" in value:
-            return Described(
+            return RecordedTensor(
                 dtype=value["dtype"].removeprefix("torch."),
                 shape=tuple(value["shape"]),
                 file=self.folder / TENSORS / Path(value["data_name"]).name if value.get("data_name") else None,
@@ -193,7 +193,7 @@ class Process:
         if kind == "torch.memory_format":
             return f"torch.{value['format']}"
         if kind == "torch.dtype" and not value["value"].startswith("torch."):
-            return Unnamed()
+            return Unspecified()
         if kind == "slice":
             return slice(*value["value"])
         return ... if kind == "ellipsis" else value.get("value")
@@ -227,7 +227,7 @@ def _folders_under(path: Path) -> list[Path]:
 
 
 def _members(path: Path, inside: str | None = None) -> Iterator[tuple[str, Any, Span]]:
-    """Those of the file's JSON object, or of the object under its key `inside`, one at a time."""
+    """The members of the file's JSON object, or of the object under its key `inside`, one at a time."""
     if not path.is_file():
         raise InputError(f"{path}: no such file. msprobe writes it when the debugger stops: let the step finish")
     with path.open(encoding="latin-1", newline="") as file:  # A character is then a byte.

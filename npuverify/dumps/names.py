@@ -1,14 +1,17 @@
 """What the name of a file or entry says about its contents."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 from msgspec import Struct
 
 from npuverify.core.dtypes import DTYPES, canonical
+from npuverify.core.errors import InputError
 from npuverify.core.source import ByteSource
 from npuverify.dumps import layouts
-from npuverify.dumps.entry import FileEntry, Role
+from npuverify.dumps.entry import FileEntry, Refused, Role
 
 ML_DTYPES_NAMES = [dtype.held_as for dtype in DTYPES.values() if dtype.held_as]
 DTYPE = "|".join([*DTYPES, *ML_DTYPES_NAMES])
@@ -50,39 +53,29 @@ def describe(stem: str) -> Description:
         return Description(match["name"], canonical(match["dtype"]), _extents(match["shape"] or "") or None)
     if match := BIN_DESCRIPTION.fullmatch(stem):
         extents = _extents(match["shape"])
-        shape = extents if len(extents) > 1 else None  # a single number only counts the elements
+        shape = extents if len(extents) > 1 else None  # A single number only counts the elements.
         return Description(match["name"], canonical(match["dtype"]), shape, match["layout"])
     if match := MSNPY_DESCRIPTION.fullmatch(stem):
         return Description(match["name"], layout=match["layout"])
     return Description(stem)
 
 
-def full_name(path: Path) -> str:
-    """The file's name, or the one that it would have if its producer had not shortened it."""
-    table = path.parent / HASHED_NAMES_FILE
-    if HASHED_NAME.fullmatch(path.stem) and table.is_file():
-        for line in table.read_text(encoding="utf-8", errors="replace").splitlines():
-            hashed, _, original = line.partition(",")
-            if hashed == path.name:
-                return original
-    return path.name
-
-
 def natural_order(name: str) -> list[str | int]:
-    """A key for sorting, by which step2 comes before step10."""
+    """With this key for sorting, step2 comes before step10."""
     return [int(part) if number % 2 else part for number, part in enumerate(re.split(r"([0-9]{1,18})", name))]
 
 
 def stem_of(path: Path) -> str:
-    return Path(full_name(path)).stem
+    return Path(_full_name(path)).stem
 
 
-def lone_entry(path: Path, data: ByteSource, *, typed: bool) -> FileEntry:
+def lone_entry(path: Path, data: ByteSource, *, is_raw: bool = False) -> FileEntry:
     """The entry of a file that holds one tensor. The file's name says what its contents do not."""
     description = describe(stem_of(path))
+    typed = not is_raw and _is_typed(data)
     return FileEntry(
         name=description.name,
-        role=role_of(description.name),
+        role=_role_of(description.name),
         file=path,
         data=data,
         typed=typed,
@@ -93,10 +86,15 @@ def lone_entry(path: Path, data: ByteSource, *, typed: bool) -> FileEntry:
     )
 
 
-def contained_entry(path: Path, name: str, data: ByteSource, *, typed: bool) -> FileEntry:
-    """The entry for one of the named tensors in a container."""
+def contained_entry(path: Path, name: str, open_source: Callable[[str], ByteSource]) -> FileEntry:
+    """The entry for a named tensor in a container. `open_source` gets its label, and may refuse this one tensor."""
+    try:
+        data = open_source(f"{path}:{name}")
+    except InputError as error:
+        data = Refused(str(error))
+    typed = _is_typed(data)
     stated_dtype = None if typed else describe(name).dtype
-    return FileEntry(name, role_of(name), path, data, typed=typed, contained=True, stated_dtype=stated_dtype)
+    return FileEntry(name, _role_of(name), path, data, typed=typed, contained=True, stated_dtype=stated_dtype)
 
 
 def position(name: str) -> tuple[Role, int] | None:
@@ -106,7 +104,43 @@ def position(name: str) -> tuple[Role, int] | None:
     return (ROLES[match[1]], int(match[2])) if match else None
 
 
-def role_of(name: str) -> Role:
+def is_cann_dump(path: Path) -> bool:
+    return CANN_DUMP.fullmatch(_full_name(path)) is not None
+
+
+def has_timestamp(path: Path) -> bool:
+    """A timestamp tells a CANN dump's name from one like lib.so.1.2.3."""
+    return TIMESTAMP.search(_full_name(path)) is not None
+
+
+def launch_of(path: Path) -> str | None:
+    """The name of the CANN dump that this file is, or was converted from. Each launch has a dump of its own."""
+    if is_cann_dump(path):
+        return _full_name(path)
+    match = CONVERTED_CANN_DUMP.fullmatch(stem_of(path))
+    return match[1] if match else None
+
+
+def _extents(text: str) -> tuple[int, ...]:
+    return tuple(int(extent) for extent in re.findall(r"[0-9]+", text))
+
+
+def _is_typed(data: ByteSource) -> bool:
+    return data.dtype.type is not np.void
+
+
+def _full_name(path: Path) -> str:
+    """The file's name, or the one that it would have if its producer had not shortened it."""
+    table = path.parent / HASHED_NAMES_FILE
+    if HASHED_NAME.fullmatch(path.stem) and table.is_file():
+        for line in table.read_text(encoding="utf-8", errors="replace").splitlines():
+            hashed, _, original = line.partition(",")
+            if hashed == path.name:
+                return original
+    return path.name
+
+
+def _role_of(name: str) -> Role:
     """The role that a name suggests, with no operator to hold it against."""
     if GOLDEN.search(name):
         return "tensor"
@@ -116,24 +150,3 @@ def role_of(name: str) -> Role:
         return "tiling"
     first_word = re.split(r"[./]", name)[0].removesuffix("s")
     return "workspace" if first_word == "workspace" else ROLES.get(first_word, "tensor")
-
-
-def is_cann_dump(path: Path) -> bool:
-    return CANN_DUMP.fullmatch(full_name(path)) is not None
-
-
-def has_timestamp(path: Path) -> bool:
-    """Tells a CANN dump's name from one like lib.so.1.2.3."""
-    return TIMESTAMP.search(full_name(path)) is not None
-
-
-def launch_of(path: Path) -> str | None:
-    """The name of the CANN dump that this file is, or was converted from. Each launch has a dump of its own."""
-    if is_cann_dump(path):
-        return full_name(path)
-    match = CONVERTED_CANN_DUMP.fullmatch(stem_of(path))
-    return match[1] if match else None
-
-
-def _extents(text: str) -> tuple[int, ...]:
-    return tuple(int(extent) for extent in re.findall(r"[0-9]+", text))

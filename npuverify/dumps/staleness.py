@@ -7,9 +7,9 @@ from pathlib import Path
 
 from npuverify.core.errors import InputError
 from npuverify.core.files import checksum
-from npuverify.dumps import formats, hdf5, names, npz
+from npuverify.dumps import formats, hdf5, names, npy
 from npuverify.dumps.entry import FileEntry, Role
-from npuverify.dumps.survey import Slot, Survey
+from npuverify.dumps.survey import ArgumentSlot, Survey
 
 # What follows a tensor's name in a file that the search does not take, but that may well be its dump: another
 # extension for binary data, a copy that is packed or not finished, or a browser's second download.
@@ -21,7 +21,7 @@ LOOKALIKE = re.compile(
 EMULATED = "emulated.json"  # It lists the files that the emulator wrote to its folder, with their checksums.
 
 
-def check_fresh(survey: Survey, outputs: dict[Slot, FileEntry], *, mapped: Iterable[FileEntry]) -> None:
+def check_fresh(survey: Survey, outputs: dict[ArgumentSlot, FileEntry], *, mapped: Iterable[FileEntry]) -> None:
     """`outputs` are those that the search chose. A file that the user mapped is not in doubt.
 
     File times are no evidence: a copy sets them in any order, and the clock of a board may be wrong.
@@ -54,7 +54,7 @@ def is_emulated(file: Path) -> bool:
         return False
 
 
-def _check_one_launch(outputs: dict[Slot, FileEntry]) -> None:
+def _check_one_launch(outputs: dict[ArgumentSlot, FileEntry]) -> None:
     by_launch = {}
     for entry in outputs.values():
         if launch := names.launch_of(entry.file):
@@ -66,10 +66,10 @@ def _check_one_launch(outputs: dict[Slot, FileEntry]) -> None:
         )
 
 
-def _doubt(survey: Survey, path: Path, side: Role | None, slot: Slot) -> str | None:
+def _doubt(survey: Survey, path: Path, side: Role | None, slot: ArgumentSlot) -> str | None:
     """Why this file, which was not taken for the output, may be what the last run left in its place."""
     if path in survey.unreadable:
-        is_container = not path.exists() or formats.first_bytes(path).startswith((npz.MAGIC, hdf5.MAGIC))
+        is_container = not path.exists() or formats.first_bytes(path).startswith((npy.ZIP_MAGIC, hdf5.MAGIC))
         return f"could not be read ({survey.unreadable[path]})" if is_container else None
     slots = [candidate.slot for candidate in survey.candidates if candidate.file == path]
     if names.is_cann_dump(path) and slot not in slots and not survey.arguments.is_golden(path.stem):

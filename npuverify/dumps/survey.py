@@ -15,13 +15,12 @@ from npuverify.dumps.entry import FileEntry, Role
 SINGLE_OUTPUT = ("output", "output_z")
 SIDES: dict[str, Role] = {"output": "output", "outputs": "output", "input": "input", "inputs": "input"}
 WORKSPACE_NAME = re.compile(r"workspace(\..+)?")
-
 CONTAINERS = (formats.NPZ, formats.HDF5, formats.TORCH, formats.CANN)
 UNNAMED = re.compile(r"(?:arr_)?(\d{1,6})", re.ASCII)  # np.savez without keywords, or a saved list
 MAX_SHOWN_ENTRIES = 8  # of one container, in a list of what was found
 
 
-class Slot(NamedTuple):
+class ArgumentSlot(NamedTuple):
     """An argument. A number stands for an input by position, which may not be our input at that position."""
 
     role: Role
@@ -31,21 +30,22 @@ class Slot(NamedTuple):
         return f"{self.role} {self.key!r}" if self.role in SIDES else str(self.key)
 
 
-WORKSPACE = Slot("workspace", "workspace")
-TILING = Slot("tiling", "tiling")
+WORKSPACE = ArgumentSlot("workspace", "workspace")
+TILING = ArgumentSlot("tiling", "tiling")
 
 
-class Arguments(Struct, frozen=True):
-    """An in-place tensor is both an output and an input. Its name means the output, unless `side` says input.
+class KernelArguments(Struct, frozen=True):
+    """A kernel's tensors, and the names by which a file or an entry may stand for each.
 
-    `side` is what the folder or the group around a name says.
+    An in-place tensor is both an output and an input. Its name means the output, unless `side` says input. `side` is
+    what the folder or the group around a name says.
     """
 
     case: str
     outputs: dict[str, Spec]
     inputs: dict[str, Spec]
 
-    def slot(self, name: str, side: Role | None) -> Slot | None:
+    def slot(self, name: str, side: Role | None) -> ArgumentSlot | None:
         """The argument that a file's stem or an entry's name stands for."""
         spellings = self._spellings(name)
         for spelling in spellings:
@@ -59,36 +59,36 @@ class Arguments(Struct, frozen=True):
                 return None if is_result and side == "input" else slot
         return None
 
-    def exactly(self, name: str, side: Role | None = None) -> Slot | None:
+    def exactly(self, name: str, side: Role | None = None) -> ArgumentSlot | None:
         """The argument of this very name."""
         if name in self.outputs and side != "input":
-            return Slot("output", name)
+            return ArgumentSlot("output", name)
         if name in self.inputs:
-            return Slot("input", name)
+            return ArgumentSlot("input", name)
         if name == "tiling":
             return TILING
-        if WORKSPACE_NAME.fullmatch(name) and side != "input":  # there, it is the state before the run
-            return Slot("workspace", name)
+        if WORKSPACE_NAME.fullmatch(name) and side != "input":  # There, it is the state before the run.
+            return ArgumentSlot("workspace", name)
         return None
 
-    def at(self, role: Role, index: int) -> Slot | None:
+    def at(self, role: Role, index: int) -> ArgumentSlot | None:
         """The argument at this position among those of its role."""
         if role == "input":
-            return Slot("input", index)
+            return ArgumentSlot("input", index)
         if role == "workspace":
             return WORKSPACE if index == 0 else None
         if index < len(self.outputs):
-            return Slot("output", list(self.outputs)[index])
+            return ArgumentSlot("output", list(self.outputs)[index])
         return None
 
-    def by_map_key(self, key: str) -> Slot | None:
+    def by_map_key(self, key: str) -> ArgumentSlot | None:
         """The argument that `--map KEY=FILE` means. `input.x` is the input, even if x is an output too."""
         if slot := self.exactly(key):
             return slot
         name = key.removeprefix("input.")
-        return Slot("input", name) if name in self.inputs else None
+        return ArgumentSlot("input", name) if name in self.inputs else None
 
-    def map_key(self, slot: Slot) -> str:
+    def map_key(self, slot: ArgumentSlot) -> str:
         if slot.role == "input" and slot.key in self.outputs:
             return f"input.{slot.key}"
         return str(slot.key)
@@ -112,14 +112,14 @@ class Arguments(Struct, frozen=True):
         return list(dict.fromkeys(usual))
 
     def _spellings(self, name: str) -> list[str]:
-        """The name, then without a dtype at its end. In that order, as a tensor may be called `weight_int8`."""
+        """The name as it is comes before the name without a dtype, as a tensor may be called `weight_int8`."""
         bare = names.describe(name).name
         return [name, self._without_case(name), bare, self._without_case(bare)]
 
     def _without_case(self, name: str) -> str:
         return name.removeprefix(f"{self.case}_")
 
-    def _by_convention(self, name: str) -> Slot | None:
+    def _by_convention(self, name: str) -> ArgumentSlot | None:
         if place := names.position(name):
             return self.at(*place)
         if names.TILING.fullmatch(name):
@@ -136,7 +136,7 @@ class Arguments(Struct, frozen=True):
 class Candidate(Struct, frozen=True):
     """A file named for an argument is opened only once it is chosen; until then it has no `entry`."""
 
-    slot: Slot
+    slot: ArgumentSlot
     file: Path
     entry: FileEntry | None = None
 
@@ -146,7 +146,7 @@ class Candidate(Struct, frozen=True):
 
 
 class Survey(Struct):
-    arguments: Arguments
+    arguments: KernelArguments
     candidates: list[Candidate] = field(default_factory=list)
     files: list[tuple[Path, Role | None]] = field(default_factory=list)  # of a folder, each with its side
     seen: list[str] = field(default_factory=list)  # for a message
@@ -161,7 +161,7 @@ class Survey(Struct):
             self.files.append((path, side))
 
     def add_file(self, path: Path) -> None:
-        """A file that stands in for the folder: a container, or the only output."""
+        """The file stands in for the folder. It is a container, or the only output."""
         entries = formats.read_entries(path, bin_is_raw=True)
         self.seen += [entry.name if entry.contained else path.name for entry in entries]
         self.candidates += contained_candidates(self.arguments, entries, self._side_of(path), unnamed_side="output")
@@ -174,7 +174,7 @@ class Survey(Struct):
             self.candidates.append(Candidate(slot, path, entries[0]))
 
     def _add_from_folder(self, path: Path, side: Role | None) -> list[FileEntry]:
-        """Returns the file's entries, if it had to be opened."""
+        """The result is the file's entries, if it had to be opened."""
         form = formats.by_name(path)
         if form is None:
             return []
@@ -195,20 +195,20 @@ class Survey(Struct):
             return formats.read_entries(path)
         except InputError as error:
             is_surely_a_dump = names.is_cann_dump(path) and names.has_timestamp(path)
-            if is_surely_a_dump or path.stem in SIDES:  # a stale file beside it must not stand in for it
+            if is_surely_a_dump or path.stem in SIDES:  # A stale file beside it must not stand in for it.
                 raise
             self.unreadable[path] = str(error)
             return []
 
     def _side_of(self, container: Path) -> Role | None:
-        """What its name says. An in-place tensor may be called `input`, as torch calls its first argument."""
+        """Its name tells. An in-place tensor may be called `input`, as torch calls its first argument."""
         if container.stem in self.arguments.outputs:
             return "output"
         return SIDES.get(container.stem)
 
 
 def contained_candidates(
-    arguments: Arguments, entries: list[FileEntry], side: Role | None, unnamed_side: Role | None = None
+    arguments: KernelArguments, entries: list[FileEntry], side: Role | None, unnamed_side: Role | None = None
 ) -> list[Candidate]:
     """The entries of one container that stand for an argument. Unnamed ones need a side, and the right count."""
     unnamed_side = side or unnamed_side
@@ -228,7 +228,7 @@ def contained_candidates(
     return candidates
 
 
-def _slot_of_named(arguments: Arguments, entry: FileEntry, side: Role | None) -> Slot | None:
+def _slot_of_named(arguments: KernelArguments, entry: FileEntry, side: Role | None) -> ArgumentSlot | None:
     *groups, name = entry.name.split("/")
     if any(arguments.is_golden(group) for group in groups):
         return None
@@ -241,7 +241,7 @@ def _slot_of_named(arguments: Arguments, entry: FileEntry, side: Role | None) ->
 
 
 def _files_in(folder: Path) -> Iterator[tuple[Path, Role | None]]:
-    """Those of the folder and of its output/ and input/, each with its side."""
+    """The files of the folder and of its output/ and input/, each with its side."""
     places: dict[Path, Role | None] = {folder: None}
     for name, side in SIDES.items():
         subfolder = folder / name
@@ -250,6 +250,6 @@ def _files_in(folder: Path) -> Iterator[tuple[Path, Role | None]]:
     for place, place_side in places.items():
         for path in sorted(place.iterdir()):
             is_hidden = path.name.startswith(".")  # such as the `._output.bin` that macOS leaves beside a copy
-            is_broken_link = not path.exists()  # it may have been the dump, so another file must not stand in for it
+            is_broken_link = not path.exists()  # It may have been the dump, so another file must not stand in for it.
             if not is_hidden and (path.is_file() or is_broken_link):
                 yield path, place_side

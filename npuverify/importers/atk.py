@@ -7,7 +7,7 @@ import ast
 import json
 import re
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from math import isfinite, isnan
 from pathlib import Path
@@ -39,7 +39,6 @@ from npuverify.importers.reading import parse_module, read_source
 TENSOR_TYPES = ("tensor", "tensors", "tensor_tuple")
 BIT_EXACT = ("md5", "equal", "binary_standard_v2")
 RANDOM = "random_bm"
-
 UNSTATED = ("default", "null", None)
 INTERVAL = re.compile(r"\s*([(\[])([^,]+),([^,]+)([)\]])\s*")
 TEXT_TYPES = ("string", "str", "non_param")
@@ -71,7 +70,7 @@ def _members(entry: Any) -> list[dict[str, Any]]:
     return entry if isinstance(entry, list) else [entry]
 
 
-def _draft(record: dict[str, Any], path: Path, executors: Any) -> Draft:
+def _draft(record: dict[str, Any], path: Path, executors: Callable[[], dict[str, list[Path]]]) -> Draft:
     standard = _standard_of(record)
     if standard == RANDOM:
         raise InputError(f"a random operator ({RANDOM}) has no one right answer")
@@ -109,7 +108,7 @@ def _arguments(record: dict[str, Any], *, is_function: bool) -> tuple[dict[str, 
     tuples = []
     inputs: dict[str, Argument] = {}
     attrs: dict[str, Any] = {}
-    random = Random(str(record.get("id")))  # what is drawn is written down, and is the same at every import
+    random = Random(str(record.get("id")))  # What is drawn is written down, and is the same at every import.
     positional = 0
     for entry in record["inputs"]:
         members = _members(entry)
@@ -123,7 +122,7 @@ def _arguments(record: dict[str, Any], *, is_function: bool) -> tuple[dict[str, 
         if name in inputs or name in attrs:
             raise InputError(f"two arguments are called {name!r}")
         is_tensor = first["type"] in TENSOR_TYPES
-        read = tensor_of if is_tensor else value_of
+        read = _tensor if is_tensor else _value
         values = [read(member, random) for member in members]
         is_list = isinstance(entry, list) and values != [None]
         value: Any = values if is_list else values[0]
@@ -159,7 +158,7 @@ def _executors_in(folder: Path) -> dict[str, list[Path]]:
     for file in sorted(folder.glob("*.py")):
         try:
             module = parse_module(file)
-        except InputError:  # the cases that need it then find no executor
+        except InputError:  # The cases that need it then find no executor.
             continue
         for name in set(_registered_in(module)):
             found.setdefault(name, []).append(file)
@@ -173,7 +172,7 @@ def _registered_in(module: ast.Module) -> Iterator[str]:
                 yield from (str(name.value) for name in names if isinstance(name, ast.Constant))
 
 
-def tensor_of(entry: dict[str, Any], random: Random) -> Tensor | None:
+def _tensor(entry: dict[str, Any], random: Random) -> Tensor | None:
     stated = _unwrapped(entry.get("range_values"))
     is_unstated = stated in UNSTATED
     if entry.get("shape") is None or (is_unstated and entry.get("required") is False):
@@ -182,8 +181,8 @@ def tensor_of(entry: dict[str, Any], random: Random) -> Tensor | None:
     return tensor_entry(entry["shape"], dtype, {} if is_unstated else _fill(stated, dtype, random))
 
 
-def value_of(entry: dict[str, Any], random: Random) -> Any:
-    """Of an attribute or a scalar."""
+def _value(entry: dict[str, Any], random: Random) -> Any:
+    """The value of an attribute or a scalar."""
     stated = _unwrapped(entry.get("range_values"))
     kind = str(entry["dtype"])
     if kind in (*TEXT_TYPES, "torch_dtype"):
@@ -204,7 +203,7 @@ def value_of(entry: dict[str, Any], random: Random) -> Any:
         return int(number)
     if dtype.is_complex:
         return float(number)
-    return float(round_to(np.array(float(number)), dtype.name))  # a kernel gets a scalar in its own dtype
+    return float(round_to(np.array(float(number)), dtype.name))  # A kernel gets a scalar in its own dtype.
 
 
 def _unwrapped(stated: Any) -> Any:
@@ -235,12 +234,12 @@ def _drawn(stated: Any, dtype: DType, random: Random) -> float:
 
 
 def _numbers(stated: Any, dtype: DType) -> list[float]:
-    """One is a constant, two are the ends of a range, and more are a choice."""
+    """One number is a constant, two are the ends of a range, and more are a choice."""
     interval = INTERVAL.fullmatch(stated) if isinstance(stated, str) else None
     if interval:
         low = number_of(interval[2])
         high = number_of(interval[3])
-        margin = 1 if dtype.is_whole else (high - low) * 2.0**-7  # so that not even bfloat16 rounds to an open end
+        margin = 1 if dtype.is_whole else (high - low) * 2.0**-7  # Not even bfloat16 then rounds to an open end.
         if not isfinite(margin):
             margin = 0
         return [low + margin if interval[1] == "(" else low, high - margin if interval[4] == ")" else high]

@@ -2,7 +2,7 @@
 
 import ast
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from math import inf, isfinite, isnan, nan
@@ -18,8 +18,8 @@ from npuverify.importers.model import (
     Argument,
     Draft,
     Fill,
-    Output,
     SourceCase,
+    StatedOutput,
     Tensor,
     closed_range,
     dtype_named,
@@ -38,7 +38,7 @@ INFINITE_SHARE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Operator:
+class _Definition:
     golden: Path
     function: str
     tensor_names: list[str]  # in the order of `input_shape`
@@ -83,7 +83,7 @@ def _record(case: Value) -> dict[str, Any]:
     return record
 
 
-def _read_operator(folder: Path) -> _Operator:
+def _read_operator(folder: Path) -> _Definition:
     proto = _read_yaml(folder / PROTO).data["operator"]
     name = proto["schema"].partition("(")[0].strip()
     functions = {node.name: node for node in parse_module(folder / GOLDEN).body if isinstance(node, ast.FunctionDef)}
@@ -91,7 +91,7 @@ def _read_operator(folder: Path) -> _Operator:
         raise InputError(f"{GOLDEN} defines no function {name!r}, which the schema in {PROTO} names")
     signature = functions[name].args
     parameters = [*signature.args, *signature.kwonlyargs]
-    return _Operator(
+    return _Definition(
         golden=(folder / GOLDEN).resolve(),
         function=name,
         tensor_names=[entry["name"] for entry in proto.get("inputs") or []],
@@ -107,8 +107,8 @@ def _shapes(record: dict[str, Any]) -> list[Any]:
     return [shapes] if shapes and is_shape(shapes) else shapes
 
 
-def _draft(record: dict[str, Any], read_operator: Any) -> Draft:
-    operator: _Operator = read_operator()
+def _draft(record: dict[str, Any], read_operator: Callable[[], _Definition]) -> Draft:
+    operator = read_operator()
     if "get_output" in operator.functions:
         raise InputError(f"{GOLDEN} has a get_output, which changes the kernel's results before they are compared")
     inputs = _inputs(record, operator)
@@ -140,8 +140,8 @@ def _draft(record: dict[str, Any], read_operator: Any) -> Draft:
     )
 
 
-def _inputs(record: dict[str, Any], operator: _Operator) -> dict[str, Argument]:
-    """By the names in proto.yaml if the function has them, and else by position."""
+def _inputs(record: dict[str, Any], operator: _Definition) -> dict[str, Argument]:
+    """The tensors go by the names in proto.yaml if the function has them, and else by position."""
     shapes = _shapes(record)
     attrs = record.get("attrs") or {}
     names = operator.annotated_tensors or [name for name in operator.parameters if name not in attrs][: len(shapes)]
@@ -152,19 +152,16 @@ def _inputs(record: dict[str, Any], operator: _Operator) -> dict[str, Argument]:
     found: dict[str, Argument] = {}
     for position, (name, shape) in enumerate(zip(listed, shapes)):
         dtype = _at(record.get("dtype") or "float32", position)
-        found[name] = _argument(shape, dtype, _range_of(ranges, name, position))
-        if "list[" in operator.parameters[name].lower() and "Union" not in operator.parameters[name]:
-            found[name] = _as_list(found[name])
-    kept = [name for name in listed if found.get(name) is not None or name not in attrs]  # an attribute may stand in
+        argument = _argument(shape, dtype, _range_of(ranges, name, position))
+        takes_list = "list[" in operator.parameters[name].lower() and "Union" not in operator.parameters[name]
+        found[name] = [argument] if takes_list and isinstance(argument, dict) else argument
+    # An attribute may stand in for a tensor that is absent.
+    kept = [name for name in listed if found.get(name) is not None or name not in attrs]
     return {name: found.get(name) for name in operator.parameters if name in kept}
 
 
-def _as_list(argument: Argument) -> Argument:
-    return [argument] if isinstance(argument, dict) else argument
-
-
 def _at(values: Any, position: int) -> Any:
-    """The last one stands for all that follow."""
+    """The last value of a list stands for all that would follow it."""
     return values[min(position, len(values) - 1)] if isinstance(values, list) else values
 
 
@@ -230,9 +227,9 @@ def _selects(output: dict[str, Any], attrs: dict[str, Any]) -> bool:
     return isinstance(gather, dict) and gather.get("dim_attr") in attrs and ("value_reduce" in gather or "k" in attrs)
 
 
-def _output(output: dict[str, Any], inputs: dict[str, Argument], attrs: dict[str, Any]) -> Output:
+def _output(output: dict[str, Any], inputs: dict[str, Argument], attrs: dict[str, Any]) -> StatedOutput:
     name = output["name"]
     indices = None
     if _selects(output, attrs):
         indices = {"into": output["index_gather"]["input"], "axis": attrs[output["index_gather"]["dim_attr"]]}
-    return Output(name=f"{name}_out" if name in inputs else name, indices=indices)
+    return StatedOutput(name=f"{name}_out" if name in inputs else name, indices=indices)

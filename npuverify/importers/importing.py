@@ -8,17 +8,19 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from npuverify.cases.document import MAX_BYTES
 from npuverify.cases.importers.adapters.code import members_of
 from npuverify.core import words
 from npuverify.core.errors import InputError
 from npuverify.importers import kernelbench
-from npuverify.importers.model import TOO_LARGE, Adapter, Draft, Source, SourceCase, largest_of
+from npuverify.importers.model import TOO_LARGE, TOO_MANY_VALUES, Adapter, Draft, SourceCase, SourceFile, largest_of
 from npuverify.importers.trial import FAILS_ITSELF, Result, Tried, check_draft, confined, outputs_entry, try_draft
 from npuverify.importers.writing import Destination, adapter_code, entry_of, object_name, plain
 from npuverify.run.worker import Worker
 
-ALWAYS_TRIED = 1 << 18  # elements of the largest tensor. A trial then takes a fraction of a second
-MOST_TRIED = 1 << 24  # for a case that is like no smaller one, and that cannot be written without a trial
+# These count the elements of a case's largest tensor.
+ALWAYS_TRIED = 1 << 18  # A trial then takes a fraction of a second.
+MOST_TRIED = 1 << 24  # This holds for a case that is like no smaller one, and cannot be written without a trial.
 TIMEOUT_SECONDS = 120
 MAX_ID = 100
 MAX_NOTE = 500
@@ -54,13 +56,12 @@ class Imported:
 
 @contextmanager
 def importer(folder: Path, *, run_code: bool, max_elements: int | None) -> Iterator["Importer"]:
-    with TemporaryDirectory() as scratch, closing(_worker_in(Path(scratch))) as worker:
+    """The references run in a scratch folder, and leave there whatever they write or print."""
+    with (
+        TemporaryDirectory() as scratch,
+        closing(Worker("the reference", cwd=Path(scratch), log=Path(scratch, "log"))) as worker,
+    ):
         yield Importer(folder=folder, run_code=run_code, max_elements=max_elements, worker=worker)
-
-
-def _worker_in(scratch: Path) -> Worker:
-    """The references leave there whatever they write or print."""
-    return Worker("the reference", cwd=scratch, log=scratch / "log")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +71,7 @@ class Importer:
     max_elements: int | None
     worker: Worker
 
-    def import_source(self, source: Source) -> Imported:
+    def import_source(self, source: SourceFile) -> Imported:
         result = Imported(source=source.path)
         try:
             cases = list(source.cases())
@@ -101,14 +102,14 @@ class Importer:
         return result
 
     def _outcomes(self, cases: Sequence[SourceCase]) -> list[Tried | str]:
-        """For each, the case or the reason against it. Small ones are tried first, since they can vouch for large."""
+        """Each case, or the reason against it. Small ones are tried first, since they can stand for large ones."""
         drafts = [self._draft(case) for case in cases]
         outcomes: dict[int, Tried | str] = {at: draft for at, draft in enumerate(drafts) if isinstance(draft, str)}
         waiting = {at: draft for at, draft in enumerate(drafts) if isinstance(draft, Draft)}
-        vouching: dict[str, Tried | None] = {}
+        by_kind: dict[str, Tried | None] = {}
         for at in sorted(waiting, key=lambda at: waiting[at].largest):
             try:
-                outcomes[at] = self._tried(waiting[at], vouching)
+                outcomes[at] = self._tried(waiting[at], by_kind)
             except InputError as error:
                 outcomes[at] = str(error)
         return [outcomes[at] for at in range(len(cases))]
@@ -123,29 +124,31 @@ class Importer:
         except KeyError as error:
             return f"{error} is missing"
         except (TypeError, ValueError, AttributeError, IndexError, ArithmeticError, RecursionError) as error:
-            return f"is not in the form that its format has: {error}"  # any value of the file may be of any type
+            return f"is not in the form that its format has: {error}"  # Any value in the file may have any type.
         if draft.code_file and not self.run_code:
             return NEEDS_CODE
+        if len(repr((draft.inputs, draft.attrs))) > MAX_BYTES // 2:
+            return TOO_MANY_VALUES
         return draft
 
-    def _tried(self, draft: Draft, vouching: dict[str, Tried | None]) -> Tried:
-        """`vouching` has a case of each kind that has been tried, or None once one of that kind has failed."""
-        if isinstance(draft.op, Adapter) and draft.op.module == "kernelbench":
+    def _tried(self, draft: Draft, by_kind: dict[str, Tried | None]) -> Tried:
+        """`by_kind` has a case of each kind that has passed its trial, or None once one of that kind has not."""
+        if draft.tool == "kernelbench":
             draft = self._in_worker(kernelbench.described, draft)
         kind = _kind_of(draft)
         if draft.largest > ALWAYS_TRIED:
-            like = vouching.get(kind)
-            needs_trial = isinstance(draft.op, Adapter) and draft.op.module in ("atk", "ttk")
-            if like or (not needs_trial and kind not in vouching):
+            like = by_kind.get(kind)
+            needs_trial = draft.tool in ("atk", "ttk")
+            if like or (not needs_trial and kind not in by_kind):
                 return _untried(draft, like)
             if draft.largest > MOST_TRIED:
                 raise InputError("is too large to be tried, and no smaller case of the same dtypes vouches for it")
-        is_trusted = vouching.get(kind, True) is not None
-        vouching[kind] = None
+        is_trusted = by_kind.get(kind, True) is not None
+        by_kind[kind] = None
         tried = self._in_worker(try_draft, draft)
         is_rewritten = repr((tried.draft.inputs, tried.draft.attrs)) != repr((draft.inputs, draft.attrs))
         if is_trusted and not is_rewritten:
-            vouching[kind] = tried
+            by_kind[kind] = tried
         return tried
 
     def _in_worker(self, function: Callable[[Draft, int | None], Result], draft: Draft) -> Result:
@@ -163,13 +166,13 @@ def _kind_of(draft: Draft) -> str:
 
 
 def _untried(draft: Draft, like: Tried | None) -> Tried:
+    """A large case takes what the trial has shown of a smaller one `like` it, if there is one."""
     check_draft(draft)
     remarks = [remark for remark in (like.draft if like else draft).remarks if remark != FAILS_ITSELF]
     draft = replace(draft, remarks=[*remarks, NOT_TRIED])
-    if like:  # an executor may rewrite these inputs, though it left the others alone
-        judged = like.draft
-        draft = replace(draft, outputs=judged.outputs, scratch=judged.scratch)
-        return replace(like, draft=replace(draft, rule=judged.rule, rule_name=judged.rule_name))
+    if like:  # `prepare` stays, since an executor may rewrite these inputs though it left the smaller ones alone.
+        learnt = {key: getattr(like.draft, key) for key in ("outputs", "scratch", "rule", "rule_name")}
+        return replace(like, draft=replace(draft, **learnt))
     is_named = len(draft.outputs) == 1 or any(output.dtype or output.indices for output in draft.outputs)
     return Tried(draft=draft, outputs=outputs_entry(draft.outputs) if is_named else {}, keeps_rule=False)
 

@@ -9,11 +9,11 @@ from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from npuverify.cases.importers.adapters.kernelbench import PURPOSE, Problem, assigned_in
+from npuverify.cases.importers.adapters.kernelbench import PURPOSE, KernelBenchProblem, assigned_in
 from npuverify.core.arrays import is_tensor
 from npuverify.core.errors import InputError
 from npuverify.core.pytorch import import_torch
-from npuverify.importers.model import TOO_LARGE, Adapter, Draft, Output, SourceCase, dtype_named, tensor_entry
+from npuverify.importers.model import TOO_LARGE, Adapter, Draft, SourceCase, StatedOutput, dtype_named, tensor_entry
 from npuverify.importers.reading import parse_module
 from npuverify.importers.rewriting import results_in
 from npuverify.operators.function.calling import attribute_as_data, positional_names
@@ -48,13 +48,15 @@ def read_cases(path: Path) -> Iterator[SourceCase]:
     parse_module(path)
     if not is_problem(path):
         raise InputError("is no problem of KernelBench. Accepted: a file with Model, get_inputs and get_init_inputs")
-    adapter = Adapter(module="kernelbench", class_name="Problem", name="model", file=path.resolve(), settings={})
+    adapter = Adapter(
+        module="kernelbench", class_name="KernelBenchProblem", name="model", file=path.resolve(), settings={}
+    )
     draft = partial(Draft, op=adapter, arrays="torch", inputs={}, attrs={}, rule_name="KernelBench's")
     yield SourceCase(id="model", shapes=list, draft=draft)
 
 
 def described(draft: Draft, max_elements: int | None) -> Draft:
-    """With what only the problem's code can tell. `get_inputs` becomes `prepare` unless a case can state its values."""
+    """Add what only the problem's code can tell. `get_inputs` becomes `prepare` unless a case can state its values."""
     assert isinstance(draft.op, Adapter)
     sizes = {} if max_elements is None else _reduced(draft.op.file, max_elements)
     outline = _outline(draft.op.file, sizes)
@@ -67,7 +69,7 @@ def described(draft: Draft, max_elements: int | None) -> Draft:
         inputs={name: tensor_entry(list(tensors[name].shape), dtypes[name], fills.get(name, {})) for name in tensors},
         attrs={name: attribute_as_data(value) for name, value in outline.arguments.items() if name not in tensors},
         prepare=not fills,
-        outputs=[Output(size=size) for size in outline.results],
+        outputs=[StatedOutput(size=size) for size in outline.results],
         note=", ".join(f"{name} = {size}" for name, size in sizes.items()),
         remarks=["made smaller than the problem"] if sizes else [],
     )
@@ -75,7 +77,7 @@ def described(draft: Draft, max_elements: int | None) -> Draft:
 
 def _outline(file: Path, sizes: Sizes) -> _Outline:
     torch = import_torch(PURPOSE)
-    problem = Problem(file, sizes=sizes)
+    problem = KernelBenchProblem(file, sizes=sizes)
     drawn: list[tuple[Any, dict[str, Any]]] = []
 
     def note_draws(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -142,7 +144,7 @@ def _smaller(sizes: Sizes) -> Iterator[Sizes]:
 
 def _stated_sizes(file: Path) -> Sizes:
     """The global variables that hold whole numbers, and are not worked out from others."""
-    values = vars(Problem(file).code.module)
+    values = vars(KernelBenchProblem(file).code.module)
     sizes: Sizes = {}
     for statement in parse_module(file).body:
         names = assigned_in(statement)

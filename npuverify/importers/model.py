@@ -15,15 +15,14 @@ from npuverify.operators.user_code import file_and_name, is_path
 from npuverify.tiling.platforms import PLATFORMS
 
 TOO_LARGE = "too large"
+TOO_MANY_VALUES = "states more values than a case file can hold"
 
 Tensor = dict[str, Any]  # as a case file has it: shape, dtype and fill
 Argument = Tensor | list[Tensor] | None
-
-Fill = dict[str, Any]
+Fill = dict[str, Any]  # the keys that say how a tensor is filled
 
 SPELLINGS = {"c64": "complex64", "c128": "complex128", "int": "int32", "long": "int64"}
-NORMAL_WIDTH = 2  # an integer that is to be normal is drawn from this many standard deviations around the mean
-
+NORMAL_WIDTH = 2  # A normal integer is drawn uniformly within this many standard deviations of the mean.
 SERIES = {
     "ascend950": "ascend950pr_9599",
     "ascend910_95": "ascend950pr_9599",
@@ -48,7 +47,7 @@ class Adapter:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Output:
+class StatedOutput:
     """What the source says of one result."""
 
     name: str | None = None
@@ -60,12 +59,14 @@ class Output:
 
 @dataclass(frozen=True, kw_only=True)
 class Draft:
-    op: str | Adapter  # a path in it is absolute
+    """A case in our terms, before it has been tried."""
+
+    op: str | Adapter  # A path in it is absolute.
     arrays: str
     inputs: dict[str, Argument]
     attrs: dict[str, Any]
     prepare: bool = False  # whether the adapter rewrites the inputs
-    outputs: list[Output] = field(default_factory=list)  # empty if the source says nothing of them
+    outputs: list[StatedOutput] = field(default_factory=list)  # empty if the source says nothing of them
     in_place: list[str] = field(default_factory=list)  # the inputs that results are written over
     scratch: list[str] = field(default_factory=list)  # the other inputs that the reference changes
     rule: dict[str, Any] | None = None  # the source's pass rule, as a `tolerance`
@@ -83,6 +84,11 @@ class Draft:
         return file_and_name(self.op)[0] if is_path(self.op) else None
 
     @property
+    def tool(self) -> str | None:
+        """The module of its adapter, if it has one."""
+        return self.op.module if isinstance(self.op, Adapter) else None
+
+    @property
     def tensors(self) -> list[Tensor]:
         return [tensor for argument in self.inputs.values() for tensor in members_of(argument)]
 
@@ -95,7 +101,7 @@ class Draft:
 
 @dataclass(frozen=True, kw_only=True)
 class SourceCase:
-    """Both functions raise InputError with the reason why the case cannot be imported."""
+    """One case of a source. Both functions raise InputError with the reason why it cannot be imported."""
 
     id: str
     shapes: Callable[[], Any]  # of its tensors, in nested lists
@@ -103,7 +109,7 @@ class SourceCase:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source:
+class SourceFile:
     path: Path
     stem: str  # of the files that are written
     cases: Callable[[], Iterator[SourceCase]]
@@ -140,7 +146,7 @@ def dtype_named(name: Any) -> DType:
 
 
 def number_of(value: Any) -> float:
-    """Also from text, in which these formats hold infinities, NaN and booleans. An integer stays one."""
+    """These formats hold infinities, NaN and booleans as text. An integer stays an integer."""
     if isinstance(value, str) and value.lower() in ("true", "false"):
         return int(value.lower() == "true")
     if isinstance(value, int):
@@ -152,7 +158,7 @@ def number_of(value: Any) -> float:
 
 
 def closed_range(low: float, high: float, dtype: DType, include: Sequence[float] = ()) -> Fill:
-    """From `low` to `high`, both included, cut to what the dtype holds. The ends may be given in either order."""
+    """A fill from `low` to `high`, both included, cut to what the dtype holds. The ends may be in either order."""
     low, high = (nearest(end, dtype) for end in (low, high))
     include = [nearest(number, dtype) for number in include]
     if isnan(low) != isnan(high):
@@ -178,7 +184,7 @@ def normal(mean: float, std: float, dtype: DType) -> Fill:
 
 
 def nearest(number: float, dtype: DType) -> float:
-    """Within the dtype's range. A float is not rounded, and an integer dtype has 0 for NaN."""
+    """Clamp a number to the dtype's range. A float is not rounded, and an integer dtype has 0 for NaN."""
     if dtype.is_whole:
         least, most = dtype.whole_range
         return 0 if isnan(number) else int(min(max(number, least), most))

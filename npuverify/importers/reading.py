@@ -15,7 +15,6 @@ from npuverify.core.files import naming_os_errors
 
 MAX_BYTES = 64 << 20
 CHINESE_WINDOWS = "gb18030"  # what Excel saves a CSV file in there
-
 MAX_CHARACTERS = 100_000
 WORDS = {"inf": float("inf"), "nan": float("nan"), "true": True, "false": False, "none": None, "null": None}
 
@@ -38,7 +37,7 @@ def decoded(raw: bytes) -> str:
 
 
 def csv_records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each with its line. A quote that is not closed, or a cell that is too long, costs only its own row."""
+    """Each row with its line number. A quote that is not closed, or a cell that is too long, costs only its own row."""
     csv.field_size_limit(MAX_BYTES)
     lines = io.StringIO(text.replace("\0", ""), newline="").readlines()
     start = 0
@@ -55,7 +54,7 @@ def csv_records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def parse_literal(text: str) -> Any:
-    """Tuples become lists. Also taken: bare `inf` and `nan`, `float('inf')`, and a bare word, which is text."""
+    """Tuples become lists. Bare `inf` and `nan` and `float('inf')` are numbers, and another bare word is text."""
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"longer than the {MAX_CHARACTERS:,} characters accepted")
     try:
@@ -73,7 +72,7 @@ def parse_module(path: Path) -> ast.Module:
 
 
 def literal_of(node: ast.expr | None) -> Any:
-    """Raises ValueError for anything else."""
+    """The value of a literal. Any other expression raises ValueError."""
     match node:
         case ast.Constant(value=None | bool() | int() | float() | str() as value):
             return value
@@ -94,5 +93,5 @@ def literal_of(node: ast.expr | None) -> Any:
 
 def _parsed(text: str, mode: str) -> Any:
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about escapes in other people's strings
+        warnings.simplefilter("ignore")  # Python warns of the escapes in other people's strings.
         return ast.parse(text, mode=mode)

@@ -12,7 +12,7 @@ from npuverify.cases.model import Case
 from npuverify.core.arrays import in_stored_dtype, is_tensor, to_numpy, to_torch, widened
 from npuverify.core.dtypes import dtype_of
 from npuverify.core.errors import InputError
-from npuverify.importers.model import Adapter, Draft, closed_range, tensor_entry
+from npuverify.importers.model import Draft, closed_range, tensor_entry
 from npuverify.operators.function.calling import arguments_of, attribute_as_data, call_with
 from npuverify.operators.function.results import flattened
 from npuverify.operators.interface import Inputs
@@ -24,22 +24,18 @@ BIT_EXACT = ("binary_equal", "binary", "bin", "binarycomparestandard")  # as a s
 
 
 def settled(draft: Draft, case: Case) -> Draft:
-    """With the shapes, dtypes and attributes that the code sets, and with `prepare` only if that is still needed."""
-    assert isinstance(draft.op, Adapter)
-    is_executor = draft.op.module == "atk"
+    """Take over the shapes, dtypes and attributes that the code sets. `prepare` stays only if it is still needed."""
+    is_executor = draft.tool == "atk"
     inputs = make_inputs(replace(case, prepare=None), {})
     before = _arguments(case, inputs)
     arguments = _arguments(case, inputs)
-    if is_executor:
-        after = _called(case, "rewritten", arguments, seed=case.seed)
-    else:
-        after = arguments | _called(case, "prepare", arguments, seed=case.seed)
+    after = _called(case, "rewritten", arguments) if is_executor else arguments | _called(case, "prepare", arguments)
     tensors = {}
     attrs = {}
     needs_prepare = False
     for name, value in after.items():
         if any(map(_is_array, members_of(value))):
-            tensors[name] = _entry(value, draft.inputs.get(name), keeps_dtype=draft.op.module == "ttk")
+            tensors[name] = _entry(value, draft.inputs.get(name), keeps_dtype=draft.tool == "ttk")
             is_written_out = all("values" in entry for entry in members_of(tensors[name]))
             is_new = tensors[name] != draft.inputs.get(name)
             needs_prepare |= not (is_written_out and is_new) and _contents(value) != _contents(before.get(name))
@@ -53,14 +49,11 @@ def settled(draft: Draft, case: Case) -> Draft:
 
 
 def with_ttk_spec(draft: Draft, case: Case, inputs: Inputs) -> Draft:
-    """With the outputs for which TTK's golden gives a result, and with the rule that its spec class asks for."""
+    """Keep the outputs for which TTK's golden gives a result, and take the rule that its spec class asks for."""
     spec = case.operator.made_from.spec
     if hasattr(spec, "pre_compare"):
         raise InputError("the spec has a pre_compare, which changes the kernel's results before they are compared")
-    try:
-        results = _called(case, "for_each_output", _arguments(case, inputs), seed=case.seed)
-    except (RuntimeError, TypeError):  # torch may lack a 16-bit float on a CPU
-        results = _called(case, "for_each_output", _arguments(case, _at_least_float32(inputs)), seed=case.seed)
+    results, _ = _in_supported_dtypes(case, "for_each_output", inputs)
     standards = getattr(spec, "tolerance", None) or {}
     outputs = []
     remarks = list(draft.remarks)
@@ -79,35 +72,36 @@ def with_ttk_spec(draft: Draft, case: Case, inputs: Inputs) -> Draft:
 
 
 def results_in(returned: Any) -> list[Any]:
-    """In the order of the outputs."""
+    """The results that a reference has returned, in the order of the outputs."""
     named = flattened(returned if isinstance(returned, Mapping) else {"out": returned})
     if not named:
         raise InputError("the reference returns nothing")
     return list(named.values())
 
 
-def _at_least_float32(inputs: Inputs) -> Inputs:
-    dtypes = {name: dtype_of(values.dtype) for name, values in inputs.items()}
-    narrow = [name for name, dtype in dtypes.items() if dtype.is_float and dtype.bits < 32]
-    return {**inputs, **{name: inputs[name].astype(np.float32) for name in narrow}}
+def _in_supported_dtypes(case: Case, method: str, inputs: Inputs) -> tuple[Any, Inputs]:
+    """The result of the method, and the inputs that it took. On a CPU, torch may lack a 16-bit float."""
+    try:
+        return _called(case, method, _arguments(case, inputs)), inputs
+    except (RuntimeError, TypeError):
+        dtypes = {name: dtype_of(values.dtype) for name, values in inputs.items()}
+        narrow = [name for name, dtype in dtypes.items() if dtype.is_float and dtype.bits < 32]
+        wider = {**inputs, **{name: inputs[name].astype(np.float32) for name in narrow}}
+        return _called(case, method, _arguments(case, wider)), wider
 
 
 def _check_result_follows_inputs(case: Case, inputs: Inputs) -> None:
     """The executor may compute from something that it noted while it rewrote the inputs, and not from them."""
-    try:
-        in_atk = _called(case, "as_in_atk", _arguments(case, inputs), seed=case.seed)
-    except (RuntimeError, TypeError):  # torch may lack a 16-bit float on a CPU
-        inputs = _at_least_float32(inputs)
-        in_atk = _called(case, "as_in_atk", _arguments(case, inputs), seed=case.seed)
-    rewritten = _called(case, "rewritten", _arguments(case, inputs), seed=case.seed)
-    ours = _called(case, "__call__", rewritten, seed=case.seed + 1)
+    in_atk, inputs = _in_supported_dtypes(case, "as_in_atk", inputs)
+    rewritten = _called(case, "rewritten", _arguments(case, inputs))
+    ours = _called(case, "__call__", rewritten, seed_offset=1)
     results = [[widened(to_numpy(each)) for each in results_in(side)] for side in (in_atk, ours)]
     if len(results[0]) != len(results[1]) or not all(map(results_agree, *results)):
         raise InputError("the executor rewrites its inputs, and its result does not follow from them alone")
 
 
-def _called(case: Case, method: str, arguments: dict[str, Any], *, seed: int) -> Any:
-    with imports_of(case.operator.file), seeded(seed, case.arrays or "torch"):
+def _called(case: Case, method: str, arguments: dict[str, Any], *, seed_offset: int = 0) -> Any:
+    with imports_of(case.operator.file), seeded(case.seed + seed_offset, case.arrays or "torch"):
         return call_with(getattr(case.operator.made_from, method), arguments)
 
 
@@ -133,7 +127,7 @@ def _entry(value: Any, stated: Any, *, keeps_dtype: bool) -> Any:
     dtype = dtype_of(values.dtype)
     if isinstance(stated, dict) and stated["shape"] == list(values.shape):
         held_as = dtype_of(stated["dtype"]).numpy
-        if keeps_dtype or values.dtype == to_numpy(to_torch(np.zeros(1, held_as))).dtype:  # torch lacks a few
+        if keeps_dtype or values.dtype == to_numpy(to_torch(np.zeros(1, held_as))).dtype:  # torch lacks a few dtypes.
             return stated
     form = tensor_entry(list(values.shape), dtype, {})
     if 0 < values.size <= MAX_WRITTEN_OUT and not dtype.is_complex:

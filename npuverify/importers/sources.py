@@ -8,7 +8,7 @@ from pathlib import Path
 
 from npuverify.core.errors import InputError
 from npuverify.importers import atk, cann_bench, kernelbench, ttk
-from npuverify.importers.model import Source, SourceCase
+from npuverify.importers.model import SourceCase, SourceFile
 from npuverify.importers.reading import decoded
 
 HEAD_BYTES = 1 << 16
@@ -19,9 +19,9 @@ WORKBOOKS = (".xlsx", ".xls")
 ACCEPTED = "ATK's JSON, TTK's CSV, a cann-bench folder with proto.yaml and cases.yaml, or a problem of KernelBench"
 
 
-def find_sources(paths: Iterable[Path]) -> list[Source]:
-    """Each file once. One that is named is always read, and one under a folder only if it looks like a suite."""
-    sources: dict[Path, Source] = {}
+def find_sources(paths: Iterable[Path]) -> list[SourceFile]:
+    """A file that is named is always read, and one under a folder only if it looks like a suite. None comes twice."""
+    sources: dict[Path, SourceFile] = {}
     for path in paths:
         if not path.exists():
             raise InputError(f"{path}: no such file or folder")
@@ -56,13 +56,13 @@ def _looks_like_a_suite(file: Path) -> bool:
     return bool(ATK_START.match(head) if suffix == ".json" else TTK_COLUMN.search(head))
 
 
-def _source(file: Path) -> Source:
+def _source(file: Path) -> SourceFile:
     if file.name in (cann_bench.CASES, cann_bench.PROTO):
         cases = file.with_name(cann_bench.CASES)
-        return Source(path=cases, stem=file.resolve().parent.name, cases=partial(cann_bench.read_cases, cases))
+        return SourceFile(path=cases, stem=file.resolve().parent.name, cases=partial(cann_bench.read_cases, cases))
     readers = {".json": atk.read_cases, ".py": kernelbench.read_cases, **dict.fromkeys(TABLES, ttk.read_cases)}
     read = readers.get(file.suffix.lower(), _refuse)
-    return Source(path=file, stem=file.stem, cases=partial(read, file))
+    return SourceFile(path=file, stem=file.stem, cases=partial(read, file))
 
 
 def _refuse(file: Path) -> Iterator[SourceCase]:

@@ -31,7 +31,7 @@ from npuverify.core.source import ArraySource
 from npuverify.core.tensor import Spec
 from npuverify.core.tolerance import Tolerance
 from npuverify.importers import rewriting
-from npuverify.importers.model import TOO_LARGE, Adapter, Draft, Output
+from npuverify.importers.model import TOO_LARGE, Draft, StatedOutput
 from npuverify.importers.writing import adapter_code, entry_of
 from npuverify.operators.call import Call
 from npuverify.operators.function.calling import call_function
@@ -43,29 +43,42 @@ from npuverify.run.generate.build import build
 
 CASE_NAME = "trial"
 FAILS_ITSELF = "the source's own result fails this case"
+MAX_REASON = 500  # characters
+MEMORY_SHARE = 0.5  # of the machine's memory
+NETWORK_EVENTS = ("socket.connect", "socket.sendto", "socket.getaddrinfo", "socket.gethostbyname")
 
 Result = TypeVar("Result")
-
-MAX_REASON = 500  # characters
-MEMORY_SHARE = 0.5  # of the machine's
-NETWORK_EVENTS = ("socket.connect", "socket.sendto", "socket.getaddrinfo", "socket.gethostbyname")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tried:
+    """A case that is ready to be written."""
+
     draft: Draft  # as the executor has left it
     outputs: dict[str, Any]  # as the case file is to have them
     keeps_rule: bool  # whether the source's own result passes under the source's rule
 
 
+def confined(function: Callable[[Draft, int | None], Result], draft: Draft, max_elements: int | None) -> Result:
+    """Call `function` in a worker, which keeps the limits for good. Any error becomes an InputError with the reason."""
+    _set_limits()
+    try:
+        with wrap_user_errors(draft.code_file) if draft.code_file else nullcontext():
+            return function(draft, max_elements)
+    except _UsesNetwork:
+        raise InputError("the reference uses the network, so its result does not follow from the inputs") from None
+    except Exception as error:
+        raise InputError(_reason(error)[:MAX_REASON]) from None
+
+
 def try_draft(draft: Draft, max_elements: int | None) -> Tried:
-    """It writes to the current folder. Whatever it raises is the reason why the case cannot be imported."""
+    """This writes to the current folder. Whatever it raises is the reason why the case cannot be imported."""
     case = _loaded(draft)
     if draft.prepare:
         draft = rewriting.settled(draft, case)
         case = _loaded(draft)
     inputs = make_inputs(case, {})
-    if isinstance(draft.op, Adapter) and draft.op.module == "ttk":
+    if draft.tool == "ttk":
         draft = rewriting.with_ttk_spec(draft, case, inputs)
     recorded = _with_numbered_results(case, inputs)
     specs = list(recorded.specs.values())
@@ -87,12 +100,12 @@ def try_draft(draft: Draft, max_elements: int | None) -> Tried:
 
 
 def check_draft(draft: Draft) -> None:
-    """What can be checked without running anything."""
+    """Check what can be checked without running anything."""
     load_case(entry_of(replace(draft, op="numpy.copy", prepare=False), Path(), Path()))
 
 
-def outputs_entry(outputs: list[Output]) -> dict[str, Any]:
-    """Empty if it would say nothing."""
+def outputs_entry(outputs: list[StatedOutput]) -> dict[str, Any]:
+    """The `outputs` of a case file. It is empty if it would say nothing."""
     names = ["out"] if len(outputs) == 1 else [f"out_{position}" for position in range(len(outputs))]
     entry = {}
     for name, output in zip(names, outputs):
@@ -110,7 +123,7 @@ def _loaded(draft: Draft, outputs: dict[str, Any] | None = None) -> Case:
 
 
 def _with_numbered_results(case: Case, inputs: Inputs) -> RecordedFunction:
-    """They have no names yet, and an input may have taken the default ones."""
+    """Record the reference. Its results are numbered, since an input may have taken their default names."""
     arrays = case.arrays or case.operator.arrays
 
     def reference(call: Call, tensors: dict[str, Any]) -> dict[str, Any]:
@@ -152,20 +165,20 @@ def _passes(bundle: Bundle, name: str, result: np.ndarray, rule: str) -> bool:
     return compare_tensor(comparison, with_caveats=False).failure is None
 
 
-def _stated_outputs(draft: Draft, results: list[Spec]) -> list[Output]:
-    """One for each result. Mere names are given up where there is another number of results."""
+def _stated_outputs(draft: Draft, results: list[Spec]) -> list[StatedOutput]:
+    """One output for each result. If the source gives only names, and another number of them, they are dropped."""
     if len(draft.outputs) != len(results):
         if any(output.dtype for output in draft.outputs):
             count = words.count(len(results), "result")
             raise InputError(f"the reference gives {count}, and the case has {len(draft.outputs)}")
-        return [Output() for _ in results]
+        return [StatedOutput() for _ in results]
     for output, result in zip(draft.outputs, results):
         if output.size not in (None, result.size):
             raise InputError(f"the reference gives {result.size:,} elements for an output of {output.size:,}")
     return draft.outputs
 
 
-def _named(outputs: list[Output], specs: list[Spec], draft: Draft, case: Case) -> list[Output]:
+def _named(outputs: list[StatedOutput], specs: list[Spec], draft: Draft, case: Case) -> list[StatedOutput]:
     """A result that is written over an input has its name. No other may."""
     inputs: Mapping[str, Spec] = case.input_specs
     free = [name for name in draft.in_place if name in inputs]
@@ -181,19 +194,7 @@ def _named(outputs: list[Output], specs: list[Spec], draft: Draft, case: Case) -
 
 
 class _UsesNetwork(BaseException):
-    """Not an Exception, which the reference might catch and answer with something made up."""
-
-
-def confined(function: Callable[[Draft, int | None], Result], draft: Draft, max_elements: int | None) -> Result:
-    """Only for a worker, which keeps the limits. Whatever goes wrong becomes an InputError with the reason."""
-    _set_limits()
-    try:
-        with wrap_user_errors(draft.code_file) if draft.code_file else nullcontext():
-            return function(draft, max_elements)
-    except _UsesNetwork:
-        raise InputError("the reference uses the network, so its result does not follow from the inputs") from None
-    except Exception as error:
-        raise InputError(_reason(error)[:MAX_REASON]) from None
+    """This is no Exception, which the reference might catch and answer with something made up."""
 
 
 @cache

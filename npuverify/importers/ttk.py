@@ -11,7 +11,7 @@ from typing import Any
 from npuverify.cases.importers.adapters.code import members_of
 from npuverify.cases.importers.adapters.torch_names import check_is_tensor_function
 from npuverify.core.errors import InputError
-from npuverify.importers.model import Adapter, Argument, Draft, Output, SourceCase, dtype_named, platform_of
+from npuverify.importers.model import Adapter, Argument, Draft, SourceCase, StatedOutput, dtype_named, platform_of
 from npuverify.importers.ttk_plugins import NoGolden, Parameter, Plugin, find_plugin
 from npuverify.importers.ttk_rows import Row, flat, is_tensor_list, read_rows, stored_dtype, with_values
 from npuverify.operators.function.calling import member_names
@@ -25,7 +25,7 @@ NOT_IMPORTED = {
     "manual_golden_binaries": "names files",
     "batch_seed": "compares one case with another",
 }
-NOT_IN_TORCH = ("int4", "hifloat8", "float8_e8m0", "float4_e2m1")  # with one of these, TTK passes NumPy arrays
+NOT_IN_TORCH = ("int4", "hifloat8", "float8_e8m0", "float4_e2m1")  # With one of these, TTK passes NumPy arrays.
 OUTPUT_ENDINGS = ("Ref", "Out", "OutOptional", "Output", "OutputOptional")
 INPUTS_OF_A_GRADIENT = ("gradOutput", "gradOut", "grad_output", "attentionOut", "dOut")
 
@@ -87,15 +87,15 @@ def _with_an_axis(shape: Any) -> Any:
 
 def _check_unpadded(row: Row, shapes: list[Any]) -> None:
     """TTK draws an input in its original format and pads the blocks with zeros, on which a kernel may rely."""
-    formats = [flat(row.spread(column, shapes, "ND"), shapes) for column in ("input_formats", "input_ori_formats")]
+    formats = [row.per_tensor(column, shapes, "ND") for column in ("input_formats", "input_ori_formats")]
     originals = row.shapes("input_ori_shapes")
-    for shape, original, layout, original_layout in zip(flat(shapes, shapes), flat(originals, originals), *formats):
+    for shape, original, layout, original_layout in zip(flat(shapes), flat(originals), *formats):
         if shape and original and layout != original_layout and prod(shape) != prod(original):
             raise InputError(f"an input in the format {layout} has padding, which is not imported")
 
 
-def _kernel_outputs(row: Row, inputs: dict[str, Argument], targets: list[str | None]) -> list[Output | None]:
-    """None for an absent one. `targets` are the inputs that the operator's definition writes its outputs over.
+def _kernel_outputs(row: Row, inputs: dict[str, Argument], targets: list[str | None]) -> list[StatedOutput | None]:
+    """An absent output is None. `targets` are the inputs that the operator's definition writes its outputs over.
 
     No size is kept, since TTK takes the golden's where the row has another.
     """
@@ -110,11 +110,11 @@ def _kernel_outputs(row: Row, inputs: dict[str, Argument], targets: list[str | N
     names = [None if index is None else in_line[index] for index in row.listed("output_inplace_indexes")]
     if not names and len(targets) == len(shapes):
         for target, shape in zip(targets, shapes):
-            names += members[target] if target else [None] * len(flat([shape], [shape]))
-    dtypes = flat(row.spread("output_dtypes", shapes), shapes)
+            names += members[target] if target else [None] * len(flat([shape]))
+    dtypes = row.per_tensor("output_dtypes", shapes)
     return [
-        None if shape is None else Output(name=name, dtype=stored_dtype(dtype).name)
-        for shape, dtype, name in zip(flat(shapes, shapes), dtypes, names + [None] * len(dtypes))
+        None if shape is None else StatedOutput(name=name, dtype=stored_dtype(dtype).name)
+        for shape, dtype, name in zip(flat(shapes), dtypes, names + [None] * len(dtypes))
     ]
 
 
@@ -123,20 +123,18 @@ def _api_call(row: Row, plugin_for: FindPlugin) -> Draft:
     api = row.texts["api_name"]
     shapes = row.shapes("tensor_view_shapes")
     _check_contiguous(row, shapes)
-    for name in flat(row.spread("tensor_dtypes", shapes), shapes):
+    for name in row.per_tensor("tensor_dtypes", shapes):
         if name is not None:
-            dtype_named(name)  # only a kernel's golden takes bits and complex32 as they are stored
+            dtype_named(name)  # Only a kernel's golden takes bits and complex32 as they are stored.
     arguments = row.arguments(shapes, "tensor_dtypes", "input_data_ranges")
-    if api.startswith("aclnn"):
-        return _plugin_call(row, plugin_for("aclnn", api), arguments)
     function = row.texts.get("golden_api", api)
-    if not function.startswith("torch."):
-        return _plugin_call(row, plugin_for("e2e", api), arguments)
+    if api.startswith("aclnn") or not function.startswith("torch."):
+        return _plugin_call(row, plugin_for("aclnn" if api.startswith("aclnn") else "e2e", api), arguments)
     if "golden_api" not in row.texts:
         with suppress(NoGolden):  # TTK calls the API itself only if no golden is registered for it.
             return _plugin_call(row, plugin_for("e2e", api), arguments)
     check_is_tensor_function(function)
-    written = _positions(row, "output_tensor_indexes", len(arguments))  # those that go to `out=`
+    written = _positions(row, "output_tensor_indexes", len(arguments))  # These go to `out=`.
     given = [argument for position, argument in enumerate(arguments) if position not in written]
     return Draft(
         op=function,
@@ -177,15 +175,21 @@ def _plugin_call(row: Row, plugin: Plugin, arguments: list[Argument]) -> Draft:
 
 def _check_contiguous(row: Row, shapes: list[Any]) -> None:
     """A golden may read the strides, and a kernel's layout follows from the storage."""
-    views = flat(shapes, shapes)
-    strides, storages = (row.shapes(column) for column in ("tensor_view_strides", "tensor_storage_shapes"))
-    is_plain = not any(offset for group in row.listed("tensor_view_offsets") for offset in members_of(group))
-    for view, stride in zip(views, flat(strides, strides) * (len(views) if len(strides) == 1 else 1)):
-        is_plain &= not view or not stride or stride == [prod(view[axis + 1 :]) for axis in range(len(view))]
-    for view, storage in zip(views, flat(storages, storages) * (len(views) if len(storages) == 1 else 1)):
-        is_plain &= not view or not storage or storage == view
-    if not is_plain:
+    views = flat(shapes)
+
+    def stated(column: str) -> list[tuple[Any, Any]]:
+        values = row.shapes(column)
+        pairs = zip(views, flat(values) * (len(views) if len(values) == 1 else 1))
+        return [(view, value) for view, value in pairs if view and value]
+
+    has_offset = any(offset for group in row.listed("tensor_view_offsets") for offset in members_of(group))
+    has_strides = any(strides != _dense_strides(view) for view, strides in stated("tensor_view_strides"))
+    if has_offset or has_strides or any(storage != view for view, storage in stated("tensor_storage_shapes")):
         raise InputError("a tensor is a view with strides, an offset or a storage of its own, which is not imported")
+
+
+def _dense_strides(shape: list[int]) -> list[int]:
+    return [prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def _positions(row: Row, column: str, count: int) -> list[int]:
@@ -209,7 +213,7 @@ def _written(row: Row, plugin: Plugin, names: list[str]) -> tuple[list[int], lis
 
 
 def _scalars(row: Row, parameters: list[Parameter]) -> dict[str, Argument]:
-    """TTK passes each as a tensor of rank 0, in its own dtype."""
+    """TTK passes each scalar as a tensor of rank 0, in its own dtype."""
     dtypes = row.listed("scalar_dtypes")
     if len(dtypes) == 1:
         dtypes *= len(parameters) or 1
@@ -220,14 +224,16 @@ def _scalars(row: Row, parameters: list[Parameter]) -> dict[str, Argument]:
     return {parameter.name: scalar for parameter, scalar in zip(parameters, scalars)}
 
 
-def _api_outputs(written: list[tuple[str | None, Argument]]) -> list[Output | None]:
-    """None for an absent one. Each comes with the name of the input that it is written over, if there is one."""
-    outputs: list[Output | None] = []
+def _api_outputs(written: list[tuple[str | None, Argument]]) -> list[StatedOutput | None]:
+    """An absent output is None. Each of `written` has the name of the input that it overwrites, if there is one."""
+    outputs: list[StatedOutput | None] = []
     for name, argument in written:
         members = argument if isinstance(argument, list) else [argument]
         for position, member in enumerate(members):
             own_name = member_names(name, len(members))[position] if name and members is argument else name
-            outputs.append(Output(name=own_name, dtype=member["dtype"], size=prod(member["shape"])) if member else None)
+            outputs.append(
+                StatedOutput(name=own_name, dtype=member["dtype"], size=prod(member["shape"])) if member else None
+            )
     return outputs
 
 
@@ -237,7 +243,7 @@ def _blank(argument: Argument) -> Any:
     return argument and {"shape": argument["shape"], "dtype": argument["dtype"]}
 
 
-def _adapter(plugin: Plugin, class_name: str, names: list[str], outputs: list[Output | None]) -> Adapter:
+def _adapter(plugin: Plugin, class_name: str, names: list[str], outputs: list[StatedOutput | None]) -> Adapter:
     results = [position for position, output in enumerate(outputs) if output]
     settings: dict[str, Any] = {"function": plugin.golden, "inputs": names, "results": results}
     if plugin.spec:

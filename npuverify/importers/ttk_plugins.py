@@ -27,6 +27,8 @@ class Parameter(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Plugin:
+    """The golden that a checkout registers for an operator or an API, and what its source shows."""
+
     kind: str  # kernel, aclnn or e2e
     name: str
     file: Path
@@ -34,7 +36,7 @@ class Plugin:
     input_maker: str | None
     input_maker_file: Path | None
     spec: tuple[Path, str] | None  # the class that may state a rule, also for a golden that it does not hold
-    parameters: list[str]  # those of the golden, in order
+    parameters: list[str]  # the golden's, in order
     keywords: set[str] | None  # all that it takes, or None if it takes any
     words: set[str]  # the names of parameters and the texts in its code
     declaration: str  # the C++ that defines the operator or declares the API, if the checkout has it
@@ -48,10 +50,10 @@ class Plugin:
         return list(dict.fromkeys(re.findall(rf'\b{side}\(\s*"(\w+)"', self.declaration)))
 
     def parameters_of_api(self, tensor_count: int, attrs: Collection[str]) -> list[Parameter]:
-        """TTK passes them in the order of the API's header. Without one, the golden's own parameters must tell."""
+        """TTK passes arguments in the order of the API's header. Without one, the golden's parameters must tell."""
         found = re.search(rf"\b{re.escape(self.name)}GetWorkspaceSize\s*\(([^)]*)\)", self.declaration)
         if found:
-            declared = found[1].split(",")[:-2]  # the last two are the size of the workspace and the executor
+            declared = found[1].split(",")[:-2]  # The last two are the size of the workspace and the executor.
             kinds = [next((ACL_KINDS[word] for word in ACL_KINDS if word in text), "attribute") for text in declared]
             own_names = [re.findall(r"\w+", text)[-1] for text in declared]
             return list(map(Parameter, self.parameters + own_names[len(self.parameters) :], own_names, kinds))
@@ -69,11 +71,6 @@ class Plugin:
 
     def taken(self, attrs: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in attrs.items() if self.keywords is None or name in self.keywords}
-
-
-def _letters(name: str) -> str:
-    """They are the same in `labelSmoothing` and `label_smoothing`."""
-    return name.replace("_", "").lower()
 
 
 def find_plugin(source: Path, kind: str, name: str) -> Plugin:
@@ -106,7 +103,7 @@ def find_plugin(source: Path, kind: str, name: str) -> Plugin:
 
 
 def _plugin_files(source: Path) -> list[Path]:
-    """Those in the nearest `assets` folder, or else a golden.py beside the table."""
+    """The Python files in the nearest `assets` folder, or else a golden.py beside the table."""
     source = source.resolve()
     for folder in source.parents[:LEVELS_UP]:
         if (folder / "assets").is_dir():
@@ -115,7 +112,7 @@ def _plugin_files(source: Path) -> list[Path]:
 
 
 def _declaration(source: Path, kind: str, name: str) -> str:
-    """It lies in the operator's folder, beside `tests`."""
+    """The C++ source lies in the operator's folder, beside `tests`."""
     tests = next((folder for folder in source.resolve().parents[:LEVELS_UP] if folder.name == "tests"), None)
     pattern, mark = ("*_def.cpp", "OP_ADD") if kind == "kernel" else ("aclnn*.h", f"{name}GetWorkspaceSize")
     for file in sorted(tests.parent.glob(f"op_*/**/{pattern}")) if tests else ():
@@ -184,3 +181,8 @@ def _words_in(module: ast.Module) -> Iterator[str]:
         match node:
             case ast.arg(arg=word) | ast.Constant(value=str(word)):
                 yield word
+
+
+def _letters(name: str) -> str:
+    """This is the same for `labelSmoothing` and `label_smoothing`."""
+    return name.replace("_", "").lower()

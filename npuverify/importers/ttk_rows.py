@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from npuverify.cases.document import MAX_VALUES
 from npuverify.core.dtypes import E8M0, DType
 from npuverify.core.errors import InputError
 from npuverify.importers.model import (
+    TOO_MANY_VALUES,
     Argument,
     Fill,
     Tensor,
@@ -42,10 +44,10 @@ FALLS_BACK_ON = {
     "output_ori_formats": "output_formats",
     "output_formats": "output_ori_formats",
 }
-SEPARATORS = ",;\t"  # a spreadsheet chooses one by the user's language
+SEPARATORS = ",;\t"  # A spreadsheet chooses one by the user's language.
 ATTRIBUTE_COLUMNS = ("attributes", *(f"attributes{number}" for number in range(1, 10)))
 INTERNAL_ATTRIBUTES = ("!", "#", "@")  # their first characters
-MINUS_ZERO = re.compile(r"(?<![eE])-0+(?![\d.])")  # which TTK reads as a float, so that it keeps its sign
+MINUS_ZERO = re.compile(r"(?<![eE])-0+(?![\d.])")  # TTK reads it as a float, so it keeps its sign.
 STORED_AS = {"uint1": "uint8", "complex32": "float16"}
 
 # These are the numbers of TTK's generator.
@@ -102,6 +104,11 @@ class Row:
             spread.append((members * count)[:count] if is_tensor_list(shape) else members[0])
         return spread
 
+    def per_tensor(self, column: str, shapes: list[Any], default: Any = None) -> list[Any]:
+        """The values of `spread`, with those of the tensor lists in line."""
+        values = zip(self.spread(column, shapes, default), shapes)
+        return [each for value, shape in values for each in (value if is_tensor_list(shape) else [value])]
+
     def attributes(self) -> dict[str, Any]:
         merged: dict[str, Any] = {}
         for column in ATTRIBUTE_COLUMNS:
@@ -112,7 +119,7 @@ class Row:
         return {name: value for name, value in merged.items() if not name.startswith(INTERNAL_ATTRIBUTES)}
 
     def arguments(self, shapes: list[Any], dtype_column: str, range_column: str) -> list[Argument]:
-        random = Random(self.name)  # what is drawn is written down, and is the same at every import
+        random = Random(self.name)  # What is drawn is written down, and is the same at every import.
         arguments: list[Argument] = []
         for shape, dtype, ends in zip(shapes, self.spread(dtype_column, shapes), self.spread(range_column, shapes)):
             if is_tensor_list(shape):
@@ -143,13 +150,9 @@ def is_tensor_list(shape: Any) -> bool:
     return _is_list(shape) and any(map(_is_list, shape))
 
 
-def _is_list(value: Any) -> bool:
-    return isinstance(value, list)
-
-
-def flat(values: list[Any], shapes: list[Any]) -> list[Any]:
-    """One value for each tensor, with the members of the tensor lists in line."""
-    return [each for value, shape in zip(values, shapes) for each in (value if is_tensor_list(shape) else [value])]
+def flat(shapes: list[Any]) -> list[Any]:
+    """One shape for each tensor, with the members of the tensor lists in line."""
+    return [each for shape in shapes for each in (shape if is_tensor_list(shape) else [shape])]
 
 
 def stored_dtype(name: Any) -> DType:
@@ -177,6 +180,8 @@ def _filled(tensor: Tensor, values: Any) -> Tensor:
     if given.size not in (1, prod(form["shape"])):
         if given.shape != tuple(form["shape"][-given.ndim :]):
             raise InputError(f"an attribute gives {given.size} values for an input of shape {form['shape']}")
+        if prod(form["shape"]) > MAX_VALUES:
+            raise InputError(TOO_MANY_VALUES)
         given = np.broadcast_to(given, form["shape"])
     numbers = [nearest(number_of(number), stored_dtype(form["dtype"])) for number in given.flat]
     return form | ({"value": numbers[0]} if len(numbers) == 1 else {"values": numbers})
@@ -209,7 +214,7 @@ def _fill(numbers: list[float], dtype: DType, size: int, random: Random) -> Fill
     planted = list({repr(number): number for number in (_as_held(number, dtype) for number in numbers)}.values())
     if len(planted) == 1 or size > MOST_PLANTED_IN:
         return fill
-    if size <= len(planted):  # there is no room for all, so they compete with the values that were drawn
+    if size <= len(planted):  # There is no room for all, so they compete with the values that were drawn.
         planted = [number for number in random.sample([*planted, *[None] * size], size) if number is not None]
     if "value" in fill:
         fill = {"low": fill["value"], "high": fill["value"]}
@@ -243,3 +248,7 @@ def _truths(numbers: list[float]) -> Fill:
     if not any(numbers):
         return {"value": 0}
     return {"low": 0, "high": 1} if min(numbers) <= 0 <= max(numbers) else {"value": 1}
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list)

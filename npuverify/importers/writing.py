@@ -13,7 +13,7 @@ from npuverify.cases.document import MAX_BYTES
 from npuverify.cases.write import check_stamp, entries_as_yaml, write_stamped_text
 from npuverify.core import words
 from npuverify.core.dtypes import dtype_of
-from npuverify.importers.model import Adapter, Argument, Draft, Source
+from npuverify.importers.model import Adapter, Argument, Draft, SourceFile
 from npuverify.operators.function.calling import member_names
 from npuverify.operators.function.record import DEFAULT_DTYPE
 from npuverify.operators.user_code import relative_to
@@ -23,18 +23,13 @@ CASES_PER_FILE = 1000
 MAX_STEM = 60
 SHARED_KEYS = ("op", "prepare", "arrays", "platform")
 UNFIT_FOR_A_NAME = re.compile(r"[^A-Za-z0-9_+-]+")
-
 ADAPTERS = "npuverify.cases.importers.adapters"
 
 
-def plain(text: str, length: int) -> str:
-    return UNFIT_FOR_A_NAME.sub("_", text)[:length].strip("_-")
-
-
 class Destination:
-    """STEM.yaml, then STEM.2.yaml and so on if there are many cases, and STEM.adapter.py if they need one."""
+    """A source becomes STEM.yaml, then STEM.2.yaml and so on if it has many cases, and perhaps STEM.adapter.py."""
 
-    def __init__(self, source: Source, folder: Path) -> None:
+    def __init__(self, source: SourceFile, folder: Path) -> None:
         self.folder = folder
         self.origin = os.path.relpath(source.path.resolve(), folder.resolve())
         self.source_name = "/".join(source.path.resolve().parts[1:][-2:])
@@ -94,7 +89,7 @@ class Destination:
 
 
 def entry_of(draft: Draft, adapter_file: Path, folder: Path) -> dict[str, Any]:
-    """For a case file in `folder`."""
+    """The draft as an entry of a case file in `folder`."""
     dtypes = [tensor["dtype"] for tensor in draft.tensors]
     floats = [dtype for dtype in dtypes if dtype_of(dtype).is_float]
     dtype = [*floats, *dtypes, DEFAULT_DTYPE][0]
@@ -113,25 +108,8 @@ def entry_of(draft: Draft, adapter_file: Path, folder: Path) -> dict[str, Any]:
     return {key: value for key, value in entry.items() if value}
 
 
-def _input(name: str, argument: Argument, dtype: str, scratch: Sequence[str]) -> Any:
-    if isinstance(argument, list):
-        return [_input(*member, dtype, scratch) for member in zip(member_names(name, len(argument)), argument)]
-    if argument is None:
-        return None
-    entry = {key: value for key, value in argument.items() if (key, value) != ("dtype", dtype)}
-    return entry | {"scratch": True} if name in scratch else entry
-
-
-def object_name(adapter: Adapter) -> str:
-    """Adapters of one name may differ in their settings."""
-    name = re.sub(r"\W", "_", adapter.name, flags=re.ASCII)
-    settings = [value for value in adapter.settings.values() if not isinstance(value, Path)]
-    name = f"{name}_{xxhash.xxh32_hexdigest(repr(settings).encode())[:4]}"
-    return name if name.isidentifier() and not keyword.iskeyword(name) else f"op_{name}"
-
-
 def adapter_code(drafts: Sequence[Draft], folder: Path) -> str:
-    """For a Python file in `folder`. Empty if no draft needs one."""
+    """The text of a Python file in `folder` that makes the adapters. It is empty if no draft needs one."""
     definitions: dict[str, str] = {}
     imports = set()
     for draft in drafts:
@@ -148,6 +126,28 @@ def adapter_code(drafts: Sequence[Draft], folder: Path) -> str:
         return ""
     head = ["from pathlib import Path", "", *sorted(imports), "", "HERE = Path(__file__).parent", ""]
     return "\n".join([*head, *definitions.values(), ""])
+
+
+def object_name(adapter: Adapter) -> str:
+    """The name has a hash, since adapters of one name may differ in their settings."""
+    name = re.sub(r"\W", "_", adapter.name, flags=re.ASCII)
+    settings = [value for value in adapter.settings.values() if not isinstance(value, Path)]
+    name = f"{name}_{xxhash.xxh32_hexdigest(repr(settings).encode())[:4]}"
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"op_{name}"
+
+
+def plain(text: str, length: int) -> str:
+    """The text, made fit for the name of a file or a case."""
+    return UNFIT_FOR_A_NAME.sub("_", text)[:length].strip("_-")
+
+
+def _input(name: str, argument: Argument, dtype: str, scratch: Sequence[str]) -> Any:
+    if isinstance(argument, list):
+        return [_input(*member, dtype, scratch) for member in zip(member_names(name, len(argument)), argument)]
+    if argument is None:
+        return None
+    entry = {key: value for key, value in argument.items() if (key, value) != ("dtype", dtype)}
+    return entry | {"scratch": True} if name in scratch else entry
 
 
 def _as_code(value: Any, folder: Path) -> str:

@@ -3,7 +3,9 @@
 import re
 import traceback
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +27,7 @@ from npuverify.run.judge.options import JudgeOptions
 
 
 def judged(call: CallVerdict, golden: Bundle, results: Mapping[str, Any]) -> CallVerdict:
-    """`call` with its verdict. `results` may leave out outputs, which the device then does not show."""
+    """Give `call` its verdict. `results` may leave out the outputs that the device does not show."""
     for name, result in results.items():
         shape = golden.outputs[name].spec.shape
         if tuple(result.shape) != shape:
@@ -64,7 +66,7 @@ def why_not_judged(error: Exception) -> str:
 
 
 def write_case(golden: Bundle, name: str, parent: Path, *, op: str, source: str = "") -> Path:
-    """In a new folder, with the real inputs. If there is `source`, it is the file in which `op` is found."""
+    """Write a case with the real inputs, in a new folder. `source` is the text of a file that defines `op`."""
     torch = import_torch("a case of a call")
     folder = _new_folder(parent, re.sub(r"[^\w.+-]+", "_", name, flags=re.ASCII).strip(".")[-MAX_NAME_BYTES + 10 :])
     for tensor, values in golden.inputs.items():
@@ -86,12 +88,9 @@ def write_case(golden: Bundle, name: str, parent: Path, *, op: str, source: str 
 
 def _new_folder(parent: Path, name: str) -> Path:
     """An earlier case may have been edited, so it is never replaced."""
-    number = 1
-    while True:
+    for number in count(1):
         folder = parent / (name if number == 1 else f"{name}-{number}")
-        try:
+        with suppress(FileExistsError):
             folder.mkdir(parents=True)
-        except FileExistsError:
-            number += 1
-        else:
-            return folder
+            break
+    return folder

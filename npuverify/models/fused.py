@@ -105,6 +105,7 @@ def npu_grouped_matmul(
     split_item: int = 0,
     group_type: int | None = None,
     group_list_type: int | None = 0,
+    tuning_config: Any = None,
     **others: Any,
 ) -> list[Tensor]:
     """The groups are rows. `group_list` has their ends, or their sizes if `group_list_type` is 1."""
@@ -112,7 +113,7 @@ def npu_grouped_matmul(
         x=None if x[0].dtype == weight[0].dtype and x[0].is_floating_point() else x[0].dtype,
         group_type=None if group_type in (-1, 0) else group_type,
         group_list_type=None if group_list_type in (0, 1) else group_list_type,
-        **_changed(others, act_type=0, output_dtype=x[0].dtype, tuning_config=others.get("tuning_config")),
+        **_changed(others, act_type=0, output_dtype=x[0].dtype),
     )
     weights = list(weight[0]) if weight[0].dim() == 3 else weight
     biases: Sequence[Any] = [None] * len(weights) if not bias else list(bias[0]) if bias[0].dim() == 2 else bias
@@ -155,11 +156,12 @@ def npu_fusion_attention(
     sparse_mode: int = 0,
     gen_mask_parallel: bool = True,
     sync: bool = False,
+    softmax_layout: str = "",
     **others: Any,
 ) -> Tensor:
-    """It gives the first result alone."""
+    """The other results are only for the backward call, so they are left out."""
     _refuse(pse=pse, padding_mask=padding_mask, prefix=prefix, keep_prob=None if keep_prob == 1 else keep_prob)
-    _refuse(**_changed(others, softmax_layout=others.get("softmax_layout"), seed=0, offset=0))
+    _refuse(**_changed(others, seed=0, offset=0))
     queries = _sequences(query, input_layout, head_num, actual_seq_qlen)
     shared = key.shape[-1] // queries[0].shape[-1]
     keys, values = (_sequences(one, input_layout, shared, actual_seq_kvlen) for one in (key, value))
@@ -187,7 +189,7 @@ def npu_fused_infer_attention_score(
     block_size: int = 0,
     **others: Any,
 ) -> Tensor:
-    """It gives the first result alone. With a `block_table`, the keys and the values are pages of a cache."""
+    """Only the first result is given. With a `block_table`, the keys and the values are pages of a cache."""
     _refuse(key=None if key.dtype == query.dtype and key.is_floating_point() else key.dtype)
     _refuse(**_changed(others, softmax_lse_flag=False, antiquant_mode=0, key_antiquant_mode=0, value_antiquant_mode=0))
     layout, _, result_layout = input_layout.partition("_")
@@ -271,6 +273,7 @@ def _attention(
 
 
 def _changed(options: dict[str, Any], **defaults: Any) -> dict[str, Any]:
+    """The options that differ from these defaults."""
     return {name: value for name, value in options.items() if name not in defaults or value != defaults[name]}
 
 
@@ -283,7 +286,7 @@ def _refuse(**options: Any) -> None:
 
 
 def _checked(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Arguments that do not fit together are a dump's or a diagnosis's, and no fault of npuverify."""
+    """Arguments that do not fit together come from a dump or a diagnosis, and are no fault of npuverify."""
 
     @wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:

@@ -16,19 +16,21 @@ from itertools import count
 from math import isclose
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import _disable_current_modes
 
 from npuverify.api.goldens import expect
+from npuverify.core.errors import InputError
 from npuverify.models.calls import failed, judged
 from npuverify.models.snapshots import (
     BOOKKEEPING,
     Attribute,
     Builder,
-    Node,
-    Saved,
-    State,
+    ModuleState,
+    SavedObject,
+    SavedTensor,
     fill,
     fingerprint,
     joined,
@@ -45,18 +47,20 @@ from npuverify.recording.in_torch import _Mode, tensors_in
 from npuverify.report.calls import CallVerdict
 
 SLOW_IN_16_BITS = (torch.ops.aten.mm.default, torch.ops.aten.addmm.default, torch.ops.aten.bmm.default)  # on a CPU
-SAME_NUMBER = 1e-5  # The relative distance of two Python floats that were worked out in other ways.
+SAME_NUMBER = 1e-5  # Two Python floats that were worked out in different ways may be this far apart, relatively.
 
 
 class Snapshot(NamedTuple):
+    """All that a call can reach, before it or after it."""
+
     arguments: dict[str, Any]  # by the names of the reference's parameters
-    states: dict[nn.Module, Node]  # of the module and all under it, by the reference's module
+    states: dict[nn.Module, SavedObject]  # those of the module and of all under it, by the reference's module
     result: Any = None
 
 
 @dataclass(kw_only=True)
 class ModuleCall:
-    """As the device made it."""
+    """One call of a module, as the device made it."""
 
     name: str
     reference: nn.Module
@@ -68,11 +72,11 @@ class ModuleCall:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reference:
+class ReferenceModel:
     """What a call needs to know of the reference model."""
 
     counterparts: Mapping[nn.Module, nn.Module]  # the reference's module for each of the device's
-    state: Callable[[nn.Module, ModuleCall], dict[Any, Any]]  # with which one of its modules begins that call
+    state: Callable[[nn.Module, ModuleCall], dict[Any, Any]]  # the state in which a module begins that call
     parameter: Callable[[nn.Module, str], Tensor]
     case_keys: Mapping[str, Any]
 
@@ -81,7 +85,7 @@ def named_arguments(module: nn.Module, args: tuple[Any, ...], kwargs: Mapping[st
     return dict(zip(positional_names(module, len(args)), args)) | dict(kwargs)
 
 
-def judge_own_code(verdict: CallVerdict, call: ModuleCall, reference: Reference) -> CallVerdict:
+def judge_own_code(verdict: CallVerdict, call: ModuleCall, reference: ReferenceModel) -> CallVerdict:
     """A first run finds the tensors that the code reads and makes. Only those are recorded and bounded."""
     first = _FirstRun(call, reference)
     forward = type(call.reference).forward
@@ -89,25 +93,27 @@ def judge_own_code(verdict: CallVerdict, call: ModuleCall, reference: Reference)
         first.run()
     if first.differences:
         return failed(verdict, f"{first.differences[0]}.")
+    if first.unjudged:
+        raise InputError(first.unjudged[0])
     made = first.made()
     if not made:
         return replace(verdict, verdict="pass", limit_used=0.0)
     names: dict[Any, str] = {}
     for key in [*first.inputs(), *made]:
-        stem = re.sub(r"\W+", "_", key.name if isinstance(key, Saved) else str(key), flags=re.ASCII).strip("_")
+        stem = re.sub(r"\W+", "_", key.name if isinstance(key, SavedTensor) else str(key), flags=re.ASCII).strip("_")
         stem = stem if stem.isidentifier() and not POSITIONAL.fullmatch(stem) else f"input_{stem}"
         numbered = (stem if number == 1 else f"{stem}_{number}" for number in count(1))
         names[key] = next(name for name in numbered if name not in names.values())
 
     def own_code(**tensors: Tensor) -> dict[str, Tensor]:
-        again = _RecordedRun(first, {key: tensors[name] for key, name in names.items() if isinstance(key, Saved)})
+        again = _RecordedRun(first, {key: tensors[name] for key, name in names.items() if isinstance(key, SavedTensor)})
         again.run()
         return {names[path]: again.results[path] for path in made}
 
     # An exception is then reported with its line in the module's file.
     vars(own_code).update(__signature__=inspect.signature(own_code), __wrapped__=forward)
     function = with_case_keys(own_code, **reference.case_keys)
-    inputs = {name: key.values for key, name in names.items() if isinstance(key, Saved)}
+    inputs = {name: key.values for key, name in names.items() if isinstance(key, SavedTensor)}
     try:
         verdict = judged(verdict, expect(function, **inputs), {names[path]: one.values for path, one in made.items()})
     finally:
@@ -120,80 +126,83 @@ def judge_own_code(verdict: CallVerdict, call: ModuleCall, reference: Reference)
 class _Run(ABC):
     """One run of the reference's module. It works on copies, so it changes neither model."""
 
-    def __init__(self, call: ModuleCall, reference: Reference) -> None:
+    def __init__(self, call: ModuleCall, reference: ReferenceModel) -> None:
         self.call = call
         self.reference = reference
-        self.tensors: dict[Saved, Tensor] = {}
-        self.parameters: dict[int, Saved] = {}
+        self.tensors: dict[SavedTensor, Tensor] = {}
+        self.parameters: dict[int, SavedTensor] = {}
         self.differences: list[str] = []
-        self._twins: dict[nn.Module, nn.Module] = {}
+        self.unjudged: list[str] = []  # why a part of the call can neither pass nor fail
+        self._replicas: dict[nn.Module, nn.Module] = {}
         self._builder = self._new_builder()
         self._coming: dict[nn.Module, deque[tuple[int, ModuleCall]]] = defaultdict(deque)
         for child in call.children:
             self._coming[child.reference].append((len(self._coming[child.reference]), child))
 
     @abstractmethod
-    def make(self, tensor: Saved) -> Tensor:
+    def make(self, tensor: SavedTensor) -> Tensor:
         """A tensor with these values, for the reference to use."""
 
     @abstractmethod
-    def overwrite(self, live: Tensor, tensor: Saved) -> None:
+    def overwrite(self, live: Tensor, tensor: SavedTensor) -> None:
         """A child has changed `live` in place."""
 
     @abstractmethod
-    def found(self, path: str, live: Tensor, tensor: Saved) -> None:
+    def found(self, path: str, live: Tensor, tensor: SavedTensor) -> None:
         """The reference has `live` where the device has `tensor`."""
 
     def run(self) -> None:
         try:
             self._run()
         finally:  # These refer back to the run, and would keep its tensors until Python next collects garbage.
-            for twin in self._twins.values():
-                vars(twin).clear()
-            del self._twins, self._builder
+            for replica in self._replicas.values():
+                vars(replica).clear()
+            del self._replicas, self._builder
 
     def _run(self) -> None:
         call = self.call
         arguments = {name: self._builder.build(part) for name, part in call.before.arguments.items()}
-        twin = self._twin(call.reference)
+        replica = self._replica(call.reference)
         args, kwargs = list(arguments.values())[: call.by_position], dict(list(arguments.items())[call.by_position :])
         with torch.no_grad(), torch.autocast("cpu", call.autocast) if call.autocast else nullcontext():
-            result = twin.forward(*args, **kwargs)
+            result = replica.forward(*args, **kwargs)
         seen: dict[tuple[int, int], Any] = {}
         self._match("out", result, call.after.result, seen, is_result=True)
+        if next(tensors_of(result), None) is not None and not any(isinstance(one, Tensor) for one in seen.values()):
+            self.unjudged.append(f"it returns {_described(call.after.result)}, with none of the reference's tensors")
         for name, live in arguments.items():
             self._match(f"updated {name}", live, call.after.arguments[name], seen)
         for module, after in call.after.states.items():
             start, before = self.reference.state(module, call), call.before.states[module].parts
-            for key, live in (parts_of(State(self._twin(module))) or {}).items():
+            for key, live in (parts_of(ModuleState(self._replica(module))) or {}).items():
                 # Another class may keep other things, so only what began alike must end alike.
                 if key in start and key in before and fingerprint(start[key]) == fingerprint(before[key]):
                     path = f"updated {joined(after.name, key)}"
                     self._match(path, live, after.parts.get(key), seen, is_inside=True)
 
-    def tensor(self, tensor: Saved) -> Tensor:
+    def tensor(self, tensor: SavedTensor) -> Tensor:
         if tensor not in self.tensors:
             self.tensors[tensor] = self.make(tensor)
         return self.tensors[tensor]
 
     def _new_builder(self) -> Builder:
-        return Builder(tensor=self.tensor, module=self._twin, overwrite=self.overwrite)
+        return Builder(tensor=self.tensor, module=self._replica, overwrite=self.overwrite)
 
-    def _twin(self, module: nn.Module) -> nn.Module:
+    def _replica(self, module: nn.Module) -> nn.Module:
         """A copy of the reference's module, without its hooks."""
         module = self.reference.counterparts.get(module, module)
-        if module not in self._twins:
-            twin = self._twins[module] = object.__new__(type(module))
-            vars(twin).update({name: part for name, part in vars(nn.Module()).items() if name in BOOKKEEPING})
-            vars(twin).update(
+        if module not in self._replicas:
+            replica = self._replicas[module] = object.__new__(type(module))
+            vars(replica).update({name: part for name, part in vars(nn.Module()).items() if name in BOOKKEEPING})
+            vars(replica).update(
                 _parameters=_Parameters(module._parameters, partial(self._parameter, module)),
                 _buffers=dict.fromkeys(module._buffers),
-                _modules={name: one if one is None else self._twin(one) for name, one in module._modules.items()},
+                _modules={name: one if one is None else self._replica(one) for name, one in module._modules.items()},
                 _compiled_call_impl=partial(self._child, module),
             )
             state = self.reference.state(module, self.call)
-            fill(State(twin), {key: self._builder.build(part) for key, part in state.items()})
-        return self._twins[module]
+            fill(ModuleState(replica), {key: self._builder.build(part) for key, part in state.items()})
+        return self._replicas[module]
 
     def _parameter(self, module: nn.Module, name: str) -> Tensor:
         identity = id(module._parameters[name])
@@ -205,7 +214,7 @@ class _Run(ABC):
     def _child(self, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         """A child that the device did not call is part of the module's own code, as in a fused kernel."""
         if not self._coming[module]:
-            return self._twin(module).forward(*args, **kwargs)
+            return self._replica(module).forward(*args, **kwargs)
         number, child = self._coming[module].popleft()
         signature = signature_of(module)
         parameters = signature.parameters.values() if signature else []
@@ -218,7 +227,7 @@ class _Run(ABC):
                 self._match(f"{name} of {label}", live, theirs.get(name), {})
                 builder.pair(theirs.get(name), live)
         for inner, state in child.before.states.items():
-            builder.pair(state, State(self._twin(inner)))
+            builder.pair(state, ModuleState(self._replica(inner)))
         passed = [part for name, part in child.after.arguments.items() if name in ours]
         for part in [*passed, *child.after.states.values()]:
             builder.build(part)
@@ -227,11 +236,14 @@ class _Run(ABC):
     def _match(
         self, path: str, live: Any, part: Any, seen: dict[Any, Any], *, is_result: bool = False, is_inside: bool = False
     ) -> None:
-        """`is_inside` an object, which may also hold settings and names, only tensors and counts must agree."""
+        """Hold the reference's `live` against the device's `part`.
+
+        An object may also hold settings and names. So if this `is_inside` one, only tensors and counts must agree.
+        """
         if (id(live), id(part)) in seen or (is_result and (live is None or part is None)):
             return  # A result such as the weights of attention is optional.
         ours, theirs = parts_of(live), parts_of(part)
-        if isinstance(live, Tensor) and isinstance(part, Saved) and live.shape == part.values.shape:
+        if isinstance(live, Tensor) and isinstance(part, SavedTensor) and live.shape == part.values.shape:
             seen[id(live), id(part)] = live
             if live.numel():
                 self.found(path, live, part)
@@ -245,24 +257,28 @@ class _Run(ABC):
                         self._match(joined(path, key), ours.get(key), theirs.get(key), seen, **inner)
         elif _differ(live, part, is_inside=is_inside):
             self.differences.append(f"{path} is {_described(part)}, and the reference has {_described(live)}")
+        elif (is_result or not is_inside) and _differ_in_numpy(live, part):
+            self.unjudged.append(f"{path} is not the reference's, and only a tensor of torch gets a bound")
 
 
 class _FirstRun(_Run):
-    def __init__(self, call: ModuleCall, reference: Reference) -> None:
+    """This run is not recorded. It finds the tensors that the code reads, writes and makes."""
+
+    def __init__(self, call: ModuleCall, reference: ReferenceModel) -> None:
         super().__init__(call, reference)
-        self.uses = _Uses()
-        self.overwritten: list[tuple[Tensor, Saved]] = []
-        self._holds: dict[int, Saved] = {}  # what each tensor that was given, or that a child overwrote, holds
-        self.candidates: dict[str, tuple[Tensor, Saved]] = {}  # all but those that are only handed on
+        self.uses = _MemoryUses()
+        self.overwritten: list[tuple[Tensor, SavedTensor]] = []
+        self._holds: dict[int, SavedTensor] = {}  # what each tensor that was given, or that a child overwrote, holds
+        self.candidates: dict[str, tuple[Tensor, SavedTensor]] = {}  # all but those that are only handed on
         self._untouched: set[str] = set()  # The device has changed these, and the reference has not.
 
-    def make(self, tensor: Saved) -> Tensor:
+    def make(self, tensor: SavedTensor) -> Tensor:
         with _disable_current_modes():
             live = _in_order(tensor.values.clone(), tensor.order)
         self._holds[id(live)] = tensor
         return live
 
-    def overwrite(self, live: Tensor, tensor: Saved) -> None:
+    def overwrite(self, live: Tensor, tensor: SavedTensor) -> None:
         source = self.tensor(tensor)
         with _disable_current_modes() if id(live) in self._holds else nullcontext():
             live.copy_(source)
@@ -270,14 +286,14 @@ class _FirstRun(_Run):
             self._holds[id(live)] = tensor
             self.overwritten.append((live, tensor))
 
-    def found(self, path: str, live: Tensor, tensor: Saved) -> None:
+    def found(self, path: str, live: Tensor, tensor: SavedTensor) -> None:
         held = self._holds.get(id(live)) if _storage(live) not in self.uses.written else None
         if held is None or held.digest != tensor.digest:
             self.candidates[path] = live, tensor
             if held is not None and held.identity == tensor.identity and path.startswith("updated"):
                 self._untouched.add(path)
 
-    def made(self) -> dict[str, Saved]:
+    def made(self) -> dict[str, SavedTensor]:
         """The device's tensors that must be judged. A view changes with its memory, and is judged where that is."""
         written = [
             tensor
@@ -293,7 +309,8 @@ class _FirstRun(_Run):
             if path not in self._untouched or not any(_are_views(tensor, other) for other in written)
         }
 
-    def inputs(self) -> list[Saved]:
+    def inputs(self) -> list[SavedTensor]:
+        """The tensors that the module's own code reads or returns."""
         used = self.uses.read | {_storage(live) for live, _ in self.candidates.values()}
         sources = {tensor for live, tensor in self.overwritten if _storage(live) in used}
         return [
@@ -302,38 +319,38 @@ class _FirstRun(_Run):
             if live.numel() and (_storage(live) in used or tensor in sources)
         ]
 
-    def changes(self, tensor: Saved) -> bool:
+    def changes(self, tensor: SavedTensor) -> bool:
         live = self.tensors[tensor]
         return _storage(live) in self.uses.written or any(target is live for target, _ in self.overwritten)
 
 
 class _RecordedRun(_Run):
-    """A tensor that is no input is never read, so that of the first run can stand for it."""
+    """This run gives the golden. A tensor that is no input is never read, so that of the first run stands for it."""
 
-    def __init__(self, first: _FirstRun, inputs: Mapping[Saved, Tensor]) -> None:
+    def __init__(self, first: _FirstRun, inputs: Mapping[SavedTensor, Tensor]) -> None:
         super().__init__(first.call, first.reference)
         self.first = first
         self.inputs = inputs
         self.parameters = first.parameters
         self.results: dict[str, Tensor] = {}
 
-    def make(self, tensor: Saved) -> Tensor:
+    def make(self, tensor: SavedTensor) -> Tensor:
         if tensor not in self.inputs:
             return self.first.tensors[tensor] if tensor in self.first.tensors else tensor.values.clone()
         given = self.inputs[tensor]
         return _in_order(given.clone() if self.first.changes(tensor) else given, tensor.order)
 
-    def overwrite(self, live: Tensor, tensor: Saved) -> None:
+    def overwrite(self, live: Tensor, tensor: SavedTensor) -> None:
         if tensor in self.inputs and not any(live is unread for unread in self.first.tensors.values()):
             live.copy_(self.tensor(tensor))
 
-    def found(self, path: str, live: Tensor, tensor: Saved) -> None:
+    def found(self, path: str, live: Tensor, tensor: SavedTensor) -> None:
         if path in self.first.candidates:
             self.results[path] = live.clone()  # The module may go on to change it.
 
 
-class _Uses(_Mode):
-    """It notes the memory that operations read and write."""
+class _MemoryUses(_Mode):
+    """This mode notes the memory that operations read and write."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -355,7 +372,7 @@ class _Uses(_Mode):
 
 
 class _Parameters(dict[str, Any]):
-    """Each is fetched when it is used. A module rarely uses its children's, and those may be the whole model."""
+    """A parameter is fetched when it is used. A module rarely uses its children's, which may be the whole model."""
 
     def __init__(self, parameters: Mapping[str, Any], fetch: Callable[[str], Tensor]) -> None:
         super().__init__(parameters)
@@ -385,17 +402,17 @@ def _in_order(tensor: Tensor, order: list[int]) -> Tensor:
     return tensor.permute(order).contiguous().permute([order.index(axis) for axis in range(len(order))])
 
 
-def _saved_in(snapshot: Snapshot) -> Iterator[Saved]:
+def _saved_in(snapshot: Snapshot) -> Iterator[SavedTensor]:
     return tensors_of([*snapshot.arguments.values(), *snapshot.states.values()])
 
 
-def _are_views(one: Saved, other: Saved) -> bool:
+def _are_views(one: SavedTensor, other: SavedTensor) -> bool:
     overlap = range(max(one.memory.start, other.memory.start), min(one.memory.stop, other.memory.stop))
     return one.identity != other.identity and bool(overlap)
 
 
 def _differ(live: Any, part: Any, *, is_inside: bool) -> bool:
-    """For two things that are neither both tensors of one shape, nor both containers."""
+    """Compare two things that are neither both tensors of one shape, nor both containers."""
     if any(True for _ in tensors_of([live, part])):
         return True
     if isinstance(live, int) and isinstance(part, int):
@@ -407,9 +424,14 @@ def _differ(live: Any, part: Any, *, is_inside: bool) -> bool:
     return live != part
 
 
+def _differ_in_numpy(live: Any, part: Any) -> bool:
+    is_in_numpy = any(isinstance(one, np.ndarray | np.generic) and not isinstance(one, float) for one in (live, part))
+    return is_in_numpy and not np.array_equal(live, part)
+
+
 def _described(value: Any) -> str:
-    if isinstance(value, Saved | Tensor):
-        return f"a tensor of shape {list((value.values if isinstance(value, Saved) else value).shape)}"
+    if isinstance(value, SavedTensor | Tensor):
+        return f"a tensor of shape {list((value.values if isinstance(value, SavedTensor) else value).shape)}"
     if parts_of(value) is None:
         return repr(value)
-    return f"a {(value.kind if isinstance(value, Node) else type(value)).__name__}"
+    return f"a {(value.kind if isinstance(value, SavedObject) else type(value)).__name__}"

@@ -22,27 +22,27 @@ from torch import Tensor, nn
 
 from npuverify.core.errors import InputError
 
-BASES = (OrderedDict, defaultdict, dict, list, deque, SimpleNamespace, object)  # of the classes that can be refilled
+BASES = (OrderedDict, defaultdict, dict, list, deque, SimpleNamespace, object)  # Their subclasses can be filled.
 FROZEN = (tuple, MethodType, partial)
 PLAIN = (bool, int, float, str, torch.dtype, type(None))
 BOOKKEEPING = {*vars(nn.Module()), "_compiled_call_impl"} - {"training"}
 
 
 class Attribute(NamedTuple):
-    """The key of a part that is no item."""
+    """The key of an attribute, which must not be taken for the key of an item."""
 
     name: str
 
 
 @dataclass(frozen=True)
-class State:
+class ModuleState:
     """A module's buffers and attributes. Anywhere else, a module is not taken apart."""
 
     module: nn.Module
 
 
 @dataclass(eq=False, kw_only=True)
-class Saved:
+class SavedTensor:
     """A tensor at one moment. Copies with the same values share them, so nothing may write to those."""
 
     identity: int
@@ -54,28 +54,28 @@ class Saved:
 
 
 @dataclass(eq=False, kw_only=True)
-class Node:
+class SavedObject:
     """A container or an object at one moment."""
 
     identity: int
     name: str
     kind: Any
     parts: dict[Any, Any] = field(default_factory=dict)
-    settings: tuple[Any, ...] = ()  # with which a deque or a defaultdict is made
+    settings: tuple[Any, ...] = ()  # the arguments that make a deque or a defaultdict
     fingerprint: int | None = None
 
 
 _values_in_use: "WeakValueDictionary[tuple[Any, ...], Tensor]" = WeakValueDictionary()
 
 
-class Camera:
-    """It takes one snapshot. It also keeps the originals alive, so that no later object gets one's identity."""
+class Snapshotter:
+    """One of these takes one snapshot. It keeps the originals alive, so that no later object gets the id of one."""
 
     def __init__(self) -> None:
         self._taken: dict[int, tuple[Any, Any]] = {}
 
     def take(self, value: Any, name: str) -> Any:
-        identity = id(value.module if isinstance(value, State) else value)
+        identity = id(value.module if isinstance(value, ModuleState) else value)
         if isinstance(value, (*PLAIN, nn.Module)):
             return value
         if identity in self._taken:
@@ -86,7 +86,7 @@ class Camera:
         parts = parts_of(value)
         if parts is None:
             return _own_copy(value)
-        node = Node(identity=identity, name=name, kind=type(value))
+        node = SavedObject(identity=identity, name=name, kind=type(value))
         if isinstance(value, deque | defaultdict):
             node.settings = ((), value.maxlen) if isinstance(value, deque) else (value.default_factory,)
         self._taken[identity] = node, value
@@ -94,7 +94,7 @@ class Camera:
         return node
 
 
-def saved(tensor: Tensor, name: str, *, is_copied: bool = True) -> Saved:
+def saved(tensor: Tensor, name: str, *, is_copied: bool = True) -> SavedTensor:
     """A tensor that stays as it is while the result is in use need not be copied."""
     if tensor.layout != torch.strided or tensor.is_meta or tensor.is_quantized or tensor.is_nested:
         raise InputError(f"{name} is no dense tensor with values")
@@ -105,7 +105,7 @@ def saved(tensor: Tensor, name: str, *, is_copied: bool = True) -> Saved:
     shared = _values_in_use.get(digest) if is_copied else values
     if shared is None:
         shared = _values_in_use[digest] = values.clone()
-    return Saved(
+    return SavedTensor(
         identity=id(tensor),
         name=name,
         values=shared,
@@ -120,10 +120,10 @@ def joined(name: str, key: Any) -> str:
 
 
 def parts_of(value: Any) -> dict[Any, Any] | None:
-    """None for what is not taken apart."""
-    if isinstance(value, Node):
+    """The items and attributes of an object, or None if it is not taken apart."""
+    if isinstance(value, SavedObject):
         return value.parts
-    if isinstance(value, State):
+    if isinstance(value, ModuleState):
         held = vars(value.module) | value.module._buffers
         return {Attribute(name): part for name, part in held.items() if name not in BOOKKEEPING}
     if isinstance(value, MethodType):  # It must act on the copy of its object.
@@ -133,7 +133,7 @@ def parts_of(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, tuple):
         return dict(enumerate(value))
     kind: Any = type(value)
-    if isinstance(value, (*PLAIN, Saved)) or _base_of(kind) is None:
+    if isinstance(value, (*PLAIN, SavedTensor)) or _base_of(kind) is None:
         return None
     names = [name for name in _slots_of(kind) if hasattr(value, name)]
     attributes = {name: getattr(value, name) for name in names} | getattr(value, "__dict__", {})
@@ -144,9 +144,9 @@ def parts_of(value: Any) -> dict[Any, Any] | None:
 
 
 def tensors_of(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
-    """Those in a snapshot, or in live objects."""
+    """The tensors in a snapshot, or in live objects."""
     seen = set() if seen is None else seen
-    if isinstance(value, Saved | Tensor):
+    if isinstance(value, SavedTensor | Tensor):
         yield value
     elif id(value) not in seen:
         seen.add(id(value))
@@ -155,10 +155,10 @@ def tensors_of(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
 
 
 def fingerprint(part: Any) -> int:
-    """It is the same for snapshots of equal values."""
-    if isinstance(part, Saved):
+    """A number that is the same for snapshots of equal values."""
+    if isinstance(part, SavedTensor):
         return hash(part.digest)
-    if not isinstance(part, Node):
+    if not isinstance(part, SavedObject):
         return hash(repr(part)) if isinstance(part, PLAIN) else 0
     if part.fingerprint is None:
         part.fingerprint = 0  # It may be among its own parts.
@@ -168,28 +168,28 @@ def fingerprint(part: Any) -> int:
 
 @dataclass(kw_only=True)
 class Builder:
-    """It makes live objects from a snapshot. Those that are paired with an earlier snapshot are updated in place."""
+    """This makes live objects from a snapshot. One that is paired with an earlier snapshot is updated in place."""
 
-    tensor: Callable[[Saved], Tensor]
+    tensor: Callable[[SavedTensor], Tensor]
     module: Callable[[nn.Module], nn.Module]
-    overwrite: Callable[[Tensor, Saved], None]
+    overwrite: Callable[[Tensor, SavedTensor], None]
     _paired: dict[int, tuple[Any, Any]] = field(default_factory=dict)
     _built: dict[int, Any] = field(default_factory=dict)
 
     def pair(self, earlier: Any, live: Any) -> None:
-        if isinstance(earlier, Saved) and isinstance(live, Tensor) and earlier.values.shape == live.shape:
+        if isinstance(earlier, SavedTensor) and isinstance(live, Tensor) and earlier.values.shape == live.shape:
             self._paired.setdefault(earlier.identity, (earlier, live))
-        elif (
-            isinstance(earlier, Node) and earlier.identity not in self._paired and (parts := parts_of(live)) is not None
-        ):
-            self._paired[earlier.identity] = earlier, live
-            for key in earlier.parts.keys() & parts.keys():
-                self.pair(earlier.parts[key], parts[key])
+        elif isinstance(earlier, SavedObject) and earlier.identity not in self._paired:
+            parts = parts_of(live)
+            if parts is not None:
+                self._paired[earlier.identity] = earlier, live
+                for key in earlier.parts.keys() & parts.keys():
+                    self.pair(earlier.parts[key], parts[key])
 
     def build(self, part: Any) -> Any:
         if isinstance(part, nn.Module):
             return self.module(part)
-        if not isinstance(part, Saved | Node):
+        if not isinstance(part, SavedTensor | SavedObject):
             return torch.device("cpu") if isinstance(part, torch.device) else _own_copy(part)
         if part.identity in self._built:
             return self._built[part.identity]
@@ -197,7 +197,7 @@ class Builder:
             earlier, live = self._paired[part.identity]
             self._built[part.identity] = live
             self._update(live, earlier, part)
-        elif isinstance(part, Saved):
+        elif isinstance(part, SavedTensor):
             self._built[part.identity] = self.tensor(part)
         elif any(kind in part.kind.__mro__ for kind in FROZEN):
             self._built[part.identity] = _frozen(part.kind, [self.build(one) for one in part.parts.values()])
@@ -210,7 +210,7 @@ class Builder:
         return self._built[part.identity]
 
     def _update(self, live: Any, earlier: Any, later: Any) -> None:
-        if isinstance(later, Saved):
+        if isinstance(later, SavedTensor):
             if later.digest != earlier.digest:
                 self.overwrite(live, later)
             return
@@ -218,7 +218,7 @@ class Builder:
         for key, part in later.parts.items():
             if key not in earlier.parts or not _is_same(earlier.parts[key], part):
                 changed[key] = self.build(part)
-            elif isinstance(part, Saved | Node) and part.identity in self._paired:
+            elif isinstance(part, SavedTensor | SavedObject) and part.identity in self._paired:
                 self.build(part)
         dropped = earlier.parts.keys() - later.parts.keys()
         if (changed or dropped) and not isinstance(live, FROZEN):
@@ -226,10 +226,10 @@ class Builder:
 
 
 def fill(live: Any, parts: dict[Any, Any]) -> None:
-    """Give it these parts and no others. Its class may forbid that, so the methods of its base are used."""
+    """Give `live` these parts and no others. Its class may forbid that, so the methods of its base are used."""
     attributes = {key.name: part for key, part in parts.items() if isinstance(key, Attribute)}
     items = {key: part for key, part in parts.items() if not isinstance(key, Attribute)}
-    if isinstance(live, State):
+    if isinstance(live, ModuleState):
         for name, part in attributes.items():
             (live.module._buffers if name in live.module._buffers else vars(live.module))[name] = part
         return
@@ -258,7 +258,7 @@ def _frozen(kind: Any, parts: list[Any]) -> Any:
 
 
 def _is_same(earlier: Any, later: Any) -> bool:
-    if isinstance(earlier, Saved | Node) and isinstance(later, Saved | Node):
+    if isinstance(earlier, SavedTensor | SavedObject) and isinstance(later, SavedTensor | SavedObject):
         return earlier.identity == later.identity
     return earlier is later or (isinstance(earlier, PLAIN) and type(earlier) is type(later) and earlier == later)
 
@@ -272,7 +272,7 @@ def _own_copy(value: Any) -> Any:
 
 @cache
 def _base_of(kind: Any) -> Any:
-    """None for a class whose objects must not be copied, or keep a part of themselves in C."""
+    """The base that makes and fills such objects. It is None if they must not be copied, or keep a part in C."""
     if issubclass(kind, Enum | Logger | nn.Module) or hasattr(kind, "__del__"):
         return None
     base: Any = next(base for base in BASES if issubclass(kind, base))

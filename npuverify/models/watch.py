@@ -1,4 +1,4 @@
-"""`nv.watch`. It is apart from its workings, so that npuverify can be imported without torch."""
+"""`nv.watch` stands apart from `watching`, so that npuverify can be imported without torch."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager

@@ -26,11 +26,11 @@ class CallVerdict:
     function: str = ""  # or the class of a module
     module: str = ""
     limit_used: float | None = None  # the largest share of its bound that an element takes
-    is_estimated: bool = False  # whether that bound is
+    is_estimated: bool = False  # whether that bound is an estimate
     is_lacking: bool = False  # It was skipped, and the model cannot pass without it.
-    detail: CaseVerdict | None = field(default=None, repr=False)  # of a failure
+    detail: CaseVerdict | None = field(default=None, repr=False)  # the diagnosis of a failure
     case_file: str | None = None
-    inputs: Mapping[str, Any] | None = field(default=None, repr=False)  # of the first failure that `watch` finds
+    inputs: Mapping[str, Any] | None = field(default=None, repr=False)  # Only the first failure of `watch` has them.
 
     @property
     def label(self) -> str:
@@ -74,7 +74,7 @@ class ModelVerdict:
         return self.verdict == "pass"
 
     def __bool__(self) -> bool:
-        """So that `assert seen` cannot pass on a failure."""
+        """With this, `assert seen` cannot pass on a failure."""
         return self.passed
 
     def __repr__(self) -> str:
@@ -152,7 +152,7 @@ class _Group(NamedTuple):
 
 
 def _groups(calls: Sequence[CallVerdict]) -> list[_Group]:
-    """Those that fail come first."""
+    """The calls by module, or else by function. The groups that fail come first."""
     by_module: dict[str, list[CallVerdict]] = {}
     for call in calls:
         by_module.setdefault(call.module or call.function, []).append(call)

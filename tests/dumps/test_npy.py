@@ -40,6 +40,16 @@ def test_plain_file_streams(tmp_path):
     assert entry.label == str(tmp_path / "a.npy")
 
 
+def test_a_header_from_python_2_is_read_without_a_warning(tmp_path, recwarn):
+    content = with_header("{'descr': '<f4', 'fortran_order': False, 'shape': (2L, 3L)}", ramp((2, 3)).tobytes())
+    assert same(read_entries(write(tmp_path / "a.npy", content))[0].data, ramp((2, 3))) and not recwarn
+
+
+def test_only_the_header_can_say_float8(tmp_path):
+    array = np.frombuffer(b"'descr': '<f1'", np.uint8)
+    assert same(read_entries(write(tmp_path / "a.npy", npy_bytes(array)))[0].data, array)
+
+
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize(("stem", "typed"), [("a", False), ("a_bfloat16", True), ("a_bfloat16__shape_2x3", True)])
 def test_bfloat16_saved_as_void(tmp_path, stem, typed, order):
@@ -61,12 +71,15 @@ def test_bfloat16_saved_as_void(tmp_path, stem, typed, order):
         (npy_bytes(ramp(4)) * 2, "appended"),
         (npy_bytes(np.array([{}], object)), r"dtype '\|O' is not supported"),
         (npy_bytes(np.zeros(2, "U2")), "dtype '<U2' is not supported"),
-        (npy_bytes(np.zeros(2, "f4,i4")), "does not describe a plain array"),
-        (with_header("{'descr': '<f3', 'fortran_order': False, 'shape': (1,)}", b"a"), "'<f3' is not supported"),
+        (npy_bytes(np.zeros(2, "f4,i4")), r"dtype \[\('f0', '<f4'\).* is not supported"),
+        (with_header("{'descr': '<f3', 'fortran_order': False, 'shape': (1,)}", b"a"), "not a valid dtype.*'<f3'"),
+        (with_header("{'descr': '<f4', 'fortran_order': False, 'shape': (-1, -1)}", bytes(4)), "negative extent"),
+        (with_header("{'descr': '<f4', 'fortran_order': False, 'shape': (print(),)}"), "cannot be read as .npy"),
+        (npy_bytes(ramp(4))[:40], "cannot be read as .npy"),
         (with_header("{'descr': '<f4', 'fortran_order': True, 'shape': (1000000000000,)}"), "cut short"),
         (with_header("{'descr': '<f4', 'fortran_order': False, 'shape': (0, 99999999999999999999)}"), "larger than"),
         (with_header("{'descr': '<f4', 'fortran_order': False, 'shape': (" + "1," * 99 + ")}"), "99 axes"),
-        (b"\x93NUMPY\2\0\xff\xff\xff\xff", "header of 4,294,967,295 bytes"),
+        (b"\x93NUMPY\2\0\xff\xff\xff\xff", "header of up to 10,000 bytes.*4294967295"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

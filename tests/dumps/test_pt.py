@@ -43,6 +43,22 @@ def test_list_and_dict(torch, path):
     assert {entry.label: entry.data.load().item() for entry in read_entries(path)} == {f"{path}:y": 2}
 
 
+def test_no_tensor_is_too_deep_to_be_listed(torch, path):
+    one = torch.ones(1)
+    torch.save({"y": one, "cache": {"k": one, "past": [(one, one)]}}, path)
+    assert [entry.name for entry in read_entries(path)] == ["y", "cache/k", "cache/past_0_0", "cache/past_0_1"]
+
+
+def test_a_list_that_repeats_another_is_not_followed_without_end(torch, path, monkeypatch):
+    monkeypatch.setattr("npuverify.dumps.pt.MAX_MEMBERS", 1000)
+    repeated = []
+    for _ in range(40):
+        repeated = [repeated, repeated]
+    torch.save(repeated, path)
+    with pytest.raises(InputError, match="too many members"):
+        read_entries(path)
+
+
 def test_pickled_code_does_not_run(torch, path, tmp_path):
     class Trap:
         def __reduce__(self):

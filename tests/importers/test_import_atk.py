@@ -239,3 +239,10 @@ def test_what_the_setup_deletes_reaches_the_kernel_and_not_the_reference(tmp_pat
     assert outcome.cases["0"].attrs == {"hint": True, "factor": 4, "format": "ND"}
     inputs, outputs = outcome.arrays("0")
     np.testing.assert_array_equal(outputs["out"], -4 * inputs["input"])
+
+
+def test_every_function_of_torch_nn_functional_is_one_on_tensors(tmp_path):
+    need("torch")
+    names = ["hardswish", "sigmoid", "tanh"]
+    cases = [atk_case(name, f"torch.nn.functional.{name}", [tensor()]) for name in names]
+    assert list(imported(atk_file(tmp_path / "op", cases)).cases) == names

@@ -77,6 +77,22 @@ def test_a_quote_that_is_not_closed_costs_one_row(tmp_path):
     assert list(outcome.skipped) == ["bad"]
 
 
+@pytest.mark.parametrize("rows", [110_000, 10**10])
+def test_values_that_no_case_file_can_hold_cost_only_their_case(tmp_path, rows):
+    source = table(tmp_path / "op", input_shapes=f"(({rows}, 2),)", attributes="{'x': [0.123456789, 0.987654321]}")
+    assert "more values than a case file" in imported(source, "--run-code").skipped["a"]
+
+
+def test_a_reference_that_hangs_costs_only_its_case(tmp_path, monkeypatch):
+    source = table(tmp_path / "op")
+    golden = tmp_path / "op/tests/assets/golden.py"
+    golden.write_text(GOLDEN.replace("return 2 * x", "while True: pass"))
+    with monkeypatch.context() as patched:
+        patched.setattr("npuverify.importers.importing.TIMEOUT_SECONDS", 0.5)
+        assert "0.5" in imported(source, "--run-code").skipped["a"]
+    assert list(imported(table(tmp_path / "other"), "--run-code").cases) == ["a"]
+
+
 def test_a_file_that_contains_itself_is_refused(tmp_path):
     source = write(tmp_path / "op/cases.yaml", "cases: &all [*all]")
     assert "nested deeper" in imported(source).skipped[None]

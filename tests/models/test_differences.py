@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import h5py
 import numpy as np
 from support import cli
 
@@ -36,6 +37,26 @@ def test_folders_are_paired_whatever_the_format_and_nothing_missing_passes():
     Path("device/layer2.bin").unlink()
     ran, found = verdicts("device", "host")
     assert ran.status == 2 and list(found.values()) == ["error", "pass", "pass", "pass"]
-    assert [cli("diff", *sides).status for sides in (("host", "host"), ("host/step", "host"), ("host", "r.json"))] == [
-        2
-    ] * 3
+    for sides in (("host", "host"), ("host/step", "host"), ("host", "r.json")):
+        assert cli("diff", *sides).status == 2
+
+
+def test_a_tensor_that_neither_side_can_give_is_not_taken_for_an_empty_one():
+    for side in ("device.h5", "host.h5"):
+        with h5py.File(side, "w") as file:
+            file["a"] = X
+            file.create_dataset("b", X.shape, X.dtype)
+    ran, found = verdicts("device.h5", "host.h5")
+    assert (ran.status, found) == (2, {"a": "pass", "b": "error"}) and "never written" in ran.text
+
+
+def test_links_in_a_folder_are_followed_and_a_broken_one_is_no_pass():
+    for side, shift in (("device", 1), ("host", 0)):
+        Path(side).mkdir()
+        Path(f"{side}_layers").mkdir()
+        np.save(f"{side}/first.npy", X)
+        np.save(f"{side}_layers/second.npy", X + shift)
+        Path(side, "layers").symlink_to(f"../{side}_layers")
+        Path(side, "again").symlink_to(".")
+        Path(side, "third.npy").symlink_to("gone")
+    assert verdicts("device", "host")[1] == {"first": "pass", "layers/second": "fail", "third": "error"}

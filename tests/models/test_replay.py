@@ -47,14 +47,13 @@ def test_only_the_wrong_call_fails_and_becomes_a_case_that_gate_runs():
     assert f"autofocus>{GELU}</a>" in page and page.count("layers.0.&lt;mlp&gt;") == 2 and "<mlp>" not in page
     assert ElementTree.parse("r.xml").getroot().get("failures") == "1" and GELU in Path("r.md").read_text()
 
-    kernel = "import torch\ndef {}(x, approximate):\n    y = torch.nn.functional.gelu(x, approximate=approximate)\n"
     write(
-        "k.py", kernel.format("right") + "    return y\n" + kernel.format("wrong") + "    y[-1, -3:] = 0\n    return y"
+        "k.py", "import torch\ndef right(x, approximate): return torch.nn.functional.gelu(x, approximate=approximate)"
     )
-    assert [cli("gate", "cases", "--call", f"k.py:{name}").status for name in ("right", "wrong")] == [0, 1]
-    assert torch.equal(
-        torch.load(f"cases/{GELU}/arg0.pt"), torch.load(dump.folder / f"dump_tensor_data/{GELU}.input.0.pt")
-    )
+    assert cli("gate", "cases", "--call", "k.py:right").status == 0
+    x = torch.load(f"cases/{GELU}/arg0.pt")
+    assert not nv.compare(nv.generate(f"cases/{GELU}/case.yaml"), unwritten_tail(F.gelu(x, approximate="tanh"))).passed
+    assert torch.equal(x, torch.load(dump.folder / f"dump_tensor_data/{GELU}.input.0.pt"))
     assert replay("-o", "cases").report["calls"][1]["case"].endswith(f"{GELU}-2/case.yaml")
 
 
@@ -76,6 +75,7 @@ def test_workers_and_a_cluster_give_the_same_calls_in_the_same_order():
     alone = list(replay().verdicts.items())
     assert list(replay("-j", 2).verdicts.items()) == alone
     settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    settings |= {"processes": False, "protocol": "tcp"}  # Another process would take seconds to import torch.
     with need("distributed").LocalCluster(n_workers=1, threads_per_worker=1, silence_logs=50, **settings) as cluster:
         assert list(replay("--scheduler", cluster.scheduler_address).verdicts.items()) == alone
 
@@ -88,6 +88,8 @@ def test_arguments_that_a_dump_only_hints_at():
     dump.call("Tensor.masked_fill_.0.forward", torch.Tensor.masked_fill_, x.clone(), x > 0, float("-inf"))
     dump.call("Torch.add.0.forward", torch.add, x, 1, out=torch.zeros(4, 8))
     dump.call("Torch.cat.0.forward", torch.cat, [torch.empty(0), x])
+    dump.call("Torch.unique.0.forward", torch.unique, x.gt(0).long())
+    dump.call("Tensor.__abs__.0.forward", abs, x)
     dump.call("Tensor.topk.0.forward", torch.Tensor.topk, x, 2)
     dump.call("Torch.linalg.vector_norm.0.forward", torch.linalg.vector_norm, x, dim=1)
     dump.call("Functional.batch_norm.0.forward", F.batch_norm, x, torch.zeros(8), torch.ones(8), training=True)

@@ -167,9 +167,9 @@ def test_a_fault_below_torch_is_found_with_no_reference_and_reported():
     assert failing(seen) == ["mixer.linear"] and "FAIL  mixer.linear  Linear" in str(seen)
     assert torch.equal(seen.first_failure.inputs["input"], x)
     assert json.loads(seen.report("json"))["first_failure"] == "mixer.linear" and "autofocus" in seen.report("html")
-    with WrongProduct(), nv.watch(model, skip=["*.linear"]) as seen:
+    with WrongProduct(), nv.watch(model, skip=["*.linear", "lineal"]) as seen:
         model(x)
-    assert seen.passed
+    assert seen.passed and seen.notes == ["The pattern 'lineal' in `skip` names no module."]
 
 
 @pytest.mark.parametrize("factor", [1, 1.01])
@@ -253,6 +253,29 @@ def test_precision_is_declared_as_for_a_function():
         with nv.watch(model, reference=reference) as seen:
             model(x)
         assert seen.passed == passed, seen
+
+
+class Returning(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.forward = function
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        (lambda x: x + 1, lambda x: None),
+        (lambda x: SimpleNamespace(hidden=x + 1), lambda x: SimpleNamespace(other=x - 1)),
+        (lambda x: (x + 1).numpy(), lambda x: (x - 1).numpy()),
+        (lambda x: SimpleNamespace(ids=x.numpy().argmax()), lambda x: SimpleNamespace(ids=x.numpy().argmin())),
+    ],
+)
+def test_a_result_that_no_bound_has_seen_does_not_pass(right, wrong):
+    for function in (right, wrong):
+        model = Returning(function)
+        with nv.watch(model, reference=Returning(right)) as seen:
+            model(torch.arange(4.0))
+        assert seen.passed == (function is right), seen
 
 
 def test_no_tensor_outlives_its_call():

@@ -1,1 +1,1 @@
-"""The name under which the files that `import` has written find their `adapters`. It must not change."""
+"""The files that `import` has written find their `adapters` under this name, so it must not change."""

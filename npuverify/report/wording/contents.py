@@ -40,7 +40,7 @@ def listing_json(path: Path) -> dict[str, Any]:
     """The calls in a dump of msprobe. No tensor is read, since there may be hundreds of gigabytes."""
 
     def forms(part: Any) -> list[str]:
-        return [f"{tensor.dtype}{list(tensor.shape)}" for tensor in msprobe.described(part)]
+        return [f"{tensor.dtype}{list(tensor.shape)}" for tensor in msprobe.recorded_tensors(part)]
 
     processes = msprobe.processes_in(path)
     calls = []

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from npuverify.cases.importers.adapters.kernelbench import Problem
+from npuverify.cases.importers.adapters.kernelbench import KernelBenchProblem
 from npuverify.cases.staging import Staging, can_be_a_view
 from npuverify.core.arrays import is_tensor, to_numpy, to_torch
 from npuverify.core.dtypes import DType, dtype_of
@@ -117,7 +117,7 @@ def write_results(bundle: "Bundle", results: Results, folder: Path) -> None:
 def _as_function(kernel: Callable[..., Any], request: Request) -> Callable[..., Any]:
     """A class, such as the `ModelNew` of KernelBench, is built by the problem that it solves."""
     problem = find_operator(request.op).made_from if inspect.isclass(kernel) else None
-    return problem.solution(kernel) if isinstance(problem, Problem) else kernel
+    return problem.solution(kernel) if isinstance(problem, KernelBenchProblem) else kernel
 
 
 def _call(function: Callable[..., Any], request: Request) -> Results:

@@ -1,1 +1,1 @@
-"""What calls the code of another tool as a reference. The Python files that `import` writes use these by name."""
+"""Adapters call the code of another tool as a reference. The Python files that `import` writes use them by name."""

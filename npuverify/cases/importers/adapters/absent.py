@@ -42,7 +42,7 @@ class _Absent(type):
     """Any other name can be imported and derived from. To call or test it is an error, so no result rests on it."""
 
     def __getattr__(cls, name: str) -> Any:
-        if name == "dtype":  # which NumPy asks for when this is given as one
+        if name == "dtype":  # NumPy asks for it when this class is given as a dtype.
             cls()
         return _absent(f"{cls.__name__}.{name}")
 

@@ -1,11 +1,12 @@
 """The executors of ATK, run on a CPU with stand-ins for ATK and for the device's libraries."""
 
+from __future__ import annotations
+
 import logging
 import pkgutil
 import random
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,79 +15,15 @@ from typing import Any
 import numpy as np
 
 from npuverify.cases.importers.adapters.absent import standing_in
-from npuverify.cases.importers.adapters.code import generators_restored, members_of, run_file
+from npuverify.cases.importers.adapters.code import members_of, run_file
 from npuverify.cases.importers.adapters.torch_names import check_is_tensor_function
+from npuverify.cases.inputs import generators_restored
 from npuverify.core.arrays import is_tensor
 from npuverify.core.errors import InputError
 from npuverify.core.pytorch import import_torch
+from npuverify.recording.tape import mapped
 
 PACKAGES = ("atk", "torch_npu")
-
-
-@dataclass
-class InputDataset:
-    args: list[Any]
-    kwargs: dict[str, Any]
-
-
-class BaseApi:
-    def __init__(self, task_result: Any) -> None:
-        self.task_result = task_result
-        self.api_name = task_result.case_config.name
-        self.name = "cpu"
-        self.device = "cpu"
-        self.device_id = 0
-        self.output = None
-
-    def init_by_input_data(self, input_data: InputDataset) -> None:
-        """Most executors leave the inputs as they are."""
-
-    def change_data_dtype(self, data: Any, old: Any, new: Any) -> Any:
-        """Casts each tensor of one dtype to another, also inside lists and dicts."""
-        if isinstance(data, dict):
-            return {key: self.change_data_dtype(item, old, new) for key, item in data.items()}
-        if isinstance(data, list | tuple):
-            return [self.change_data_dtype(item, old, new) for item in data]
-        return data.to(new) if is_tensor(data) and data.dtype == old else data
-
-
-class FunctionApi(BaseApi):
-    def __call__(self, input_data: InputDataset, with_output: bool = False) -> Any:
-        check_is_tensor_function(self.api_name)
-        return pkgutil.resolve_name(self.api_name)(*input_data.args, **input_data.kwargs)
-
-
-class OpsDataset:
-    @staticmethod
-    def seed_everything(seed: int = 0) -> None:
-        random.seed(seed)
-        np.random.seed(seed)
-        import_torch("an executor").manual_seed(seed)
-
-
-class Logger:
-    def get_logger(self) -> logging.Logger:
-        return logging.getLogger("atk")
-
-
-@contextmanager
-def in_place_of_atk() -> Iterator[dict[str, Any]]:
-    """Gives the classes that are registered meanwhile."""
-    import_torch("an executor")  # first, since it looks for torch_npu when it is imported
-    registered: dict[str, Any] = {}
-
-    def register(*names: str) -> Callable[[Any], Any]:
-        def note(executor: Any) -> Any:
-            for name in names:
-                if issubclass(executor, BaseApi) or name not in registered:  # that of the device may have its name
-                    registered[name] = executor
-            return executor
-
-        return note
-
-    known = {each.__name__: each for each in (InputDataset, BaseApi, FunctionApi, OpsDataset, Logger, register)}
-    with standing_in(PACKAGES, known):
-        yield registered
 
 
 class Executor:
@@ -99,7 +36,7 @@ class Executor:
         self.tuples = tuples
         self.hints = hints
         self.api_name = api_name
-        with in_place_of_atk() as registered:
+        with _in_place_of_atk() as registered:
             self.code = run_file(file.resolve())
         if api_type not in registered:
             raise InputError(f"{self.code.path} registers no executor {api_type!r}")
@@ -109,9 +46,9 @@ class Executor:
         """The kernel gets the inputs as they are, rewritten already. So this time only copies are rewritten."""
         with self._running():
             copies = self._data(_copied(list(args)), _copied(kwargs))
-            with generators_restored():
+            with generators_restored("torch"):
                 executor = self._new()
-                with suppress(AttributeError, LookupError):  # it may trip over what it has made None or taken out
+                with suppress(AttributeError, LookupError):  # It may trip over what it has made None or taken out.
                     executor.init_by_input_data(copies)
             kept = {name: value for name, value in kwargs.items() if name in copies.kwargs}
             return self._result(executor, self._data(args, kept))
@@ -154,7 +91,7 @@ class Executor:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        with self.code.running(), in_place_of_atk():
+        with self.code.running(), _in_place_of_atk():
             yield
 
     def _new(self) -> Any:
@@ -177,8 +114,71 @@ def _by_name(data: InputDataset) -> dict[str, Any]:
 
 
 def _copied(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_copied(item) for item in value]
-    if isinstance(value, dict):
-        return {key: _copied(item) for key, item in value.items()}
-    return value.clone() if is_tensor(value) else deepcopy(value)
+    return mapped(value, is_tensor, lambda tensor: tensor.clone())
+
+
+@contextmanager
+def _in_place_of_atk() -> Iterator[dict[str, Any]]:
+    """Stand in for ATK, and collect the executors that are registered meanwhile."""
+    import_torch("an executor")  # This comes first, since torch looks for torch_npu when it is imported.
+    registered: dict[str, Any] = {}
+
+    def register(*names: str) -> Callable[[Any], Any]:
+        def note(executor: Any) -> Any:
+            for name in names:
+                if issubclass(executor, BaseApi) or name not in registered:  # The device's may have the same name.
+                    registered[name] = executor
+            return executor
+
+        return note
+
+    known = {each.__name__: each for each in (InputDataset, BaseApi, FunctionApi, OpsDataset, Logger, register)}
+    with standing_in(PACKAGES, known):
+        yield registered
+
+
+# Executors import the following classes from ATK by these names.
+@dataclass
+class InputDataset:
+    args: list[Any]
+    kwargs: dict[str, Any]
+
+
+class BaseApi:
+    def __init__(self, task_result: Any) -> None:
+        self.task_result = task_result
+        self.api_name = task_result.case_config.name
+        self.name = "cpu"
+        self.device = "cpu"
+        self.device_id = 0
+        self.output = None
+
+    def init_by_input_data(self, input_data: InputDataset) -> None:
+        """Most executors leave the inputs as they are."""
+
+    def change_data_dtype(self, data: Any, old: Any, new: Any) -> Any:
+        """Cast each tensor of one dtype to another, also inside lists and dicts."""
+        if isinstance(data, dict):
+            return {key: self.change_data_dtype(item, old, new) for key, item in data.items()}
+        if isinstance(data, list | tuple):
+            return [self.change_data_dtype(item, old, new) for item in data]
+        return data.to(new) if is_tensor(data) and data.dtype == old else data
+
+
+class FunctionApi(BaseApi):
+    def __call__(self, input_data: InputDataset, with_output: bool = False) -> Any:
+        check_is_tensor_function(self.api_name)
+        return pkgutil.resolve_name(self.api_name)(*input_data.args, **input_data.kwargs)
+
+
+class OpsDataset:
+    @staticmethod
+    def seed_everything(seed: int = 0) -> None:
+        random.seed(seed)
+        np.random.seed(seed)
+        import_torch("an executor").manual_seed(seed)
+
+
+class Logger:
+    def get_logger(self) -> logging.Logger:
+        return logging.getLogger("atk")

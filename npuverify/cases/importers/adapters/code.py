@@ -5,16 +5,11 @@ An adapter lets the exceptions of that code through, since the recording tries a
 
 import ast
 import inspect
-import random
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
-
-import numpy as np
 
 from npuverify.cases.importers.adapters.absent import standing_in
 from npuverify.core.errors import InputError
@@ -33,6 +28,20 @@ def run_file(file: Path) -> UserFile:
             if not name or "." in name or name in missing:
                 raise
             missing.append(name)
+
+
+def members_of(argument: Any) -> list[Any]:
+    """The tensors of an argument, which may be one tensor, a list, or absent."""
+    if isinstance(argument, list | tuple):
+        return [member for member in argument if member is not None]
+    return [] if argument is None else [argument]
+
+
+def keywords_for(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that the function takes."""
+    parameters = inspect.signature(function).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return {name: value for name, value in arguments.items() if takes_any or name in parameters}
 
 
 class _OldConversionsLoader(SourceFileLoader):
@@ -55,27 +64,3 @@ def _with_old_conversions(tree: ast.Module) -> ast.Module:
 
 def _as_scalar(value: Any) -> Any:
     return value.reshape(()) if getattr(value, "ndim", 0) and getattr(value, "size", None) == 1 else value
-
-
-def members_of(argument: Any) -> list[Any]:
-    if isinstance(argument, list | tuple):
-        return [member for member in argument if member is not None]
-    return [] if argument is None else [argument]
-
-
-def keywords_for(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that the function takes."""
-    parameters = inspect.signature(function).parameters
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    return {name: value for name, value in arguments.items() if takes_any or name in parameters}
-
-
-@contextmanager
-def generators_restored() -> Iterator[None]:
-    """Whatever is drawn or seeded in here leaves no trace."""
-    with ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())
-        if "torch" in sys.modules:
-            stack.enter_context(sys.modules["torch"].random.fork_rng(devices=[]))
-        yield

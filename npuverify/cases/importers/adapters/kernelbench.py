@@ -20,8 +20,8 @@ SEED = 42  # KernelBench's default
 PURPOSE = "a problem of KernelBench"
 
 
-class Problem:
-    """Its weights are no inputs, since a solution may derive its own from them when it is built."""
+class KernelBenchProblem:
+    """A problem as a reference. Its weights are no inputs, since a solution may derive its own from them."""
 
     def __init__(self, file: Path, *, inputs: Sequence[str] = (), sizes: Mapping[str, Any] | None = None) -> None:
         """`inputs` names what `get_inputs` returns. `sizes` replace the file's global variables of those names."""
@@ -62,7 +62,7 @@ class Problem:
         return launch
 
     def built(self, model_class: Any, dtype: Any = None) -> Any:
-        """It stays in training mode, as in KernelBench."""
+        """The model stays in training mode, as in KernelBench."""
         torch = import_torch(PURPOSE)
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             torch.default_generator.manual_seed(SEED)
@@ -71,14 +71,19 @@ class Problem:
             return model_class(*arguments).to(dtype=dtype)
 
     def _ordered(self, arguments: Mapping[str, Any]) -> list[Any]:
-        """They go by position, since a solution may have other names for them."""
+        """The arguments go by position, since a solution may have other names for them."""
         if arguments.keys() != set(self.inputs):
             raise InputError(f"the case has {', '.join(arguments)}. Accepted: the problem's {', '.join(self.inputs)}")
         return [arguments[name] for name in self.inputs]
 
 
+def assigned_in(statement: ast.stmt) -> list[str]:
+    targets = statement.targets if isinstance(statement, ast.Assign) else []
+    return [node.id for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)]
+
+
 @lru_cache(maxsize=1)
-def _with_same_weights(problem: Problem, model_class: Any, dtype: Any, device: Any) -> Any:
+def _with_same_weights(problem: KernelBenchProblem, model_class: Any, dtype: Any, device: Any) -> Any:
     """The seed gives it the weights of `Model` if it draws the same random numbers. Else they are copied by name."""
     torch = import_torch(PURPOSE)
 
@@ -134,8 +139,3 @@ class _ResizingLoader(SourceFileLoader):
             changes = [f"{name} = {self.sizes[name]!r}" for name in assigned_in(statement) if name in self.sizes]
             body += [statement, *ast.parse("\n".join(changes)).body]
         return compile(ast.Module(body, []), path, "exec", dont_inherit=True)
-
-
-def assigned_in(statement: ast.stmt) -> list[str]:
-    targets = statement.targets if isinstance(statement, ast.Assign) else []
-    return [node.id for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)]

@@ -10,8 +10,8 @@ from npuverify.core.pytorch import import_torch
 # torch's list of the functions on tensors leaves out those that only make one.
 MAKERS = ("arange", "eye", "full", "linspace", "logspace", "ones", "zeros", "tril_indices", "triu_indices", "range")
 MAKER_METHODS = ("new_full", "new_ones", "new_zeros")
-OTHER_FUNCTIONS = ("hardswish", "hardsigmoid", "upsample", "upsample_nearest", "upsample_bilinear")
 WITH_SIDE_EFFECTS = ("from_file", "save", "warn", "manual_seed", "_print", "share_memory_")
+FUNCTIONAL = ("torch.nn.functional", "torch._C._nn")  # The functions of torch.nn.functional are defined in these.
 OPERATOR_PREFIX = "torch.ops.aten."
 
 
@@ -30,10 +30,10 @@ def check_is_tensor_function(name: Any) -> None:
 
 @cache
 def _tensor_functions() -> dict[int, Any]:
-    """By identity, since not everything under torch can be hashed."""
+    """They are kept by their ids, since not everything under torch can be hashed."""
     torch = import_torch("import")
     functions = [function for group in torch.overrides.get_overridable_functions().values() for function in group]
     functions += [getattr(torch, name) for name in MAKERS]
     functions += [getattr(torch.Tensor, name) for name in MAKER_METHODS]
-    functions += [getattr(torch.nn.functional, name) for name in OTHER_FUNCTIONS]
+    functions += [one for one in vars(torch.nn.functional).values() if getattr(one, "__module__", "") in FUNCTIONAL]
     return {id(function): function for function in functions}

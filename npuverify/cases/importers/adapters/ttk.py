@@ -23,7 +23,7 @@ DTYPE_PACKAGES = {
 
 
 class KernelGolden:
-    """Takes NumPy arrays by position, and attributes by keyword."""
+    """The golden of a kernel takes NumPy arrays by position, and attributes by keyword."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class KernelGolden:
         input_maker: str | None = None,
         input_maker_file: Path | None = None,
     ) -> None:
-        """`results` are the positions of those that the case has an output for, if it states its outputs."""
+        """`results` are the positions of the results that the case has an output for, if it states its outputs."""
         self.inputs = inputs
         self.results = results
         self.golden = _function_in(file, function)
@@ -49,7 +49,7 @@ class KernelGolden:
         return members_of(self.for_each_output(**arguments)) if self.results else self._call(self.golden, arguments)
 
     def for_each_output(self, /, **arguments: Any) -> list[Any]:
-        """None where the golden gives no result."""
+        """An output for which the golden gives no result gets None."""
         returned = [_in_a_known_dtype(result) for result in _flattened(self._call(self.golden, arguments))]
         return [returned[position] if position < len(returned) else None for position in self.results]
 
@@ -75,7 +75,7 @@ class KernelGolden:
 
 
 class ApiGolden(KernelGolden):
-    """That of an API takes the API's arguments in order, with the tensors that the API is to write."""
+    """The golden of an API takes the API's arguments in order, with the tensors that the API is to write."""
 
     def prepare(self, /, **arguments: Any) -> dict[str, Any]:
         """Its input maker changes the tensors in place."""
