@@ -2,7 +2,7 @@
 
     python benchmarks/imports.py FOLDER... [--sample 20] [--json details.json]
 
-It runs the code in those folders. docs/importing.md has the method and the figures.
+It runs the code in those folders. docs/performance.md has the figures.
 """
 
 import argparse

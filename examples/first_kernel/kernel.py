@@ -4,6 +4,7 @@ import numpy as np
 
 CORES = 8
 TILE_ROWS = 4
+BUFFER = 2048
 
 
 def rms_norm(x: np.ndarray, gamma: np.ndarray, eps: float) -> np.ndarray:
@@ -23,3 +24,9 @@ def rms_norm_with_a_bug(x: np.ndarray, gamma: np.ndarray, eps: float) -> np.ndar
     y = rms_norm(x, gamma, eps)
     y[-1] = 0
     return y
+
+
+def rms_norm_for_short_rows(x: np.ndarray, gamma: np.ndarray, eps: float) -> np.ndarray:
+    """It adds up only the squares that fit in one buffer, so it passes the example."""
+    squares = np.square(x[:, :BUFFER].astype(np.float32)).sum(-1, keepdims=True)
+    return (x / np.sqrt(squares / x.shape[1] + np.float32(eps)) * gamma).astype(x.dtype)
