@@ -44,7 +44,10 @@ def functions(bench: Bench) -> Rows:
 
 
 def long_functions(bench: Bench) -> Rows:
-    yield from _beside_the_script(HERE / "functions/long.yaml", repeats=1)
+    """With four times the heads the script needs 14 GB, so it is left out."""
+    yield from _beside_the_script(HERE / "functions/long.yaml", repeats=min(3, bench.repeats))
+    (run,) = in_turns(partial(_gen_from, HERE / "functions/many_heads.yaml", "prefill"), repeats=1)
+    yield ["prefill, 32 heads", "", "", *run.cells(), "", ""]
 
 
 def in_a_test(bench: Bench) -> Rows:

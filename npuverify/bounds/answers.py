@@ -68,7 +68,7 @@ def emulated_answers(
     precision: Precision,
     platform: Platform,
 ) -> dict[str, Expected]:
-    """For an emulation, which takes its inputs in the kernel's dtypes only, and whose own results are rounded."""
+    """Estimate bounds for an emulation, which takes only the kernel's dtypes, and rounds its own results."""
 
     def box(operands: Sequence[np.ndarray]) -> list[np.ndarray]:
         results = emulate({name: round_to(x, inputs[name].dtype.name) for name, x in zip(inputs, operands)})
@@ -110,7 +110,7 @@ class _Replays:
         ]
         self.expected: dict[tuple[Model, str], Expected] = {}
         # What the blocks show, under the model.
-        self.doubted: set[str] = set()  # the outputs that come after a tie which a kernel may break the other way
+        self.after_ties: set[str] = set()  # the outputs that come after a tie which a kernel may break the other way
         self.independent: set[int] = set()  # the blocks whose errors need no trials
         self.own_errors = {name: [OwnErrors()] * len(self.blocks) for name in dtypes}
         self.unrounded: dict[int, list[Propagated]] = {}  # the strict errors of sampled blocks that round nowhere
@@ -131,7 +131,7 @@ class _Replays:
                 pattern=partial(self._pattern, name) if name in self._patterned else None,
             )
             own = OwnRun.of(self.recording.own[name], expected.value, OwnErrors.total(self.own_errors[name]), dtype)
-            answers[name] = own.allowed_in(answer, self.model, has_doubt=name in self.doubted)
+            answers[name] = own.allowed_in(answer, self.model, follows_tie=name in self.after_ties)
             is_suspect = answers[name].fault or not own.is_within
             if is_suspect and not is_the_reference(self.recording, name, expected.value):
                 raise CannotRecord("it changes its arrays in a way that cannot be seen")
@@ -189,7 +189,7 @@ class _Replays:
             for (name, dtype), step, one in zip(self.dtypes.items(), block.graph.outputs, found)
         }
         if model is self.model:
-            self.doubted.update(name for name, one in zip(self.dtypes, found) if one.has_doubt)
+            self.after_ties.update(name for name, one in zip(self.dtypes, found) if one.follows_tie)
             if not found[0].is_measured:
                 self.independent.add(number)
             for (name, dtype), box in zip(self.dtypes.items(), block.boxes):
@@ -304,7 +304,7 @@ def _estimated(recording: Recording, dtypes: Mapping[str, str], model: Model, st
             strict=partial(stored_as, dtype, value, strict_error) if is_wider else None,
         )
         own_run = OwnRun.of(result, value, OwnErrors.of(result, answer.expected, dtype), dtype)
-        answers[name] = own_run.allowed_in(answer, model, has_doubt=False)
+        answers[name] = own_run.allowed_in(answer, model, follows_tie=False)
     return answers
 
 

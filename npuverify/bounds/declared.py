@@ -46,7 +46,7 @@ def worst_case_sum(roundings: Any, absolute_sum: np.ndarray, dtype: str = "float
 
 
 def random_sum(terms: Any, root_sum_square: np.ndarray, result: np.ndarray, dtype: str = "float32") -> np.ndarray:
-    """For a sum of `terms` products whose roundings are independent, so that its error grows as sqrt(terms).
+    """The error of a sum of `terms` products whose roundings are independent. It grows as sqrt(terms).
 
     It is never above the worst case, in which the absolute sum is at most sqrt(terms) * root_sum_square.
     """

@@ -170,7 +170,7 @@ class _Rounder:
         self._operands: dict[tuple[Step, FloatFormat], Step] = {}
 
     def add(self, step: Step) -> Step:
-        """Returns the step before its own rounding."""
+        """Add the step with its roundings, and return it as it is before its own."""
         model = self.model
         computes = bool(step.operands) and not passes_values_on(step) and step.kind not in ("cast", "bits", "pick")
         taken_as = [model.compute] if computes and step.type.is_float else []

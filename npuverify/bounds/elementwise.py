@@ -23,7 +23,7 @@ from npuverify.bounds.variance import (
     square,
     total,
 )
-from npuverify.core.arrays import zero_unless_finite
+from npuverify.core.arrays import finite_or_zero
 
 LINEAR_VARIANCE = 1e-8  # For a relative error this small, a curve is as good as straight.
 LARGEST_EXPONENT = 89  # The exponential of more overflows float32.
@@ -68,7 +68,7 @@ def cast(operation: Operation) -> Errors:
     step, (values,), (carried,) = operation.step, operation.operands, operation.variances
     source = step.operands[0].type
     if step.type.kind == "bool" and source.kind != "bool":
-        return Errors(carried=None if carried is None else _of_doubt(_may_be_zero(values, carried)))
+        return Errors(carried=None if carried is None else _of_near_tie(_may_be_zero(values, carried)))
     if is_quantising(step) or (step.type.is_whole and not source.is_whole):
         return Errors(carried=_response(operation))
     if source.is_whole and source.bits > 16 and not step.type.is_whole:
@@ -196,7 +196,7 @@ def _power(operation: Operation) -> Errors:
     if number == 2:
         return _square(operation)
     result = operation.result
-    logarithm = zero_unless_finite(np.log(np.abs(result)))
+    logarithm = finite_or_zero(np.log(np.abs(result)))
     own = _instruction(
         operation, device.FUNCTION_ROUNDINGS, {0.5: "rsqrt", -0.5: "rsqrt", -1: "reciprocal"}.get(number or 0)
     )
@@ -244,9 +244,9 @@ def _comparison(operation: Operation) -> Errors:
     gap = first - second if first.dtype.kind == "c" else real(first) - real(second)
     is_close = _may_be_zero(gap, variance)
     are_computed = all(one is not None and one.size > 1 for one in operation.variances)
-    if are_computed and not operation.has_doubt:
+    if are_computed and not operation.follows_tie:
         is_close &= gap != 0  # They are equal to the last bit of float64, so they are one value, as in x == x.max().
-    return Errors(carried=_of_doubt(is_close))
+    return Errors(carried=_of_near_tie(is_close))
 
 
 def _choice(operation: Operation) -> Errors:
@@ -272,7 +272,7 @@ def _whole(operation: Operation) -> Errors:
 
 
 def _response(operation: Operation, variances: list[Variance] | None = None) -> Variance:
-    """From the results at the two ends of each operand's reach: the slope, or the whole of a jump or a kink."""
+    """Run the step at both ends of each operand's reach. That shows the slope, or a whole jump or kink."""
     parts = []
     for place, values in enumerate(operation.operands):
         variance = variances[place] if variances else _with_flush(operation, place)
@@ -288,7 +288,7 @@ def _reduced_range(operation: Operation) -> np.ndarray:
     if argument.dtype.kind != "f":
         return real(0)
     moved = np.asarray(argument * (1 - SIGMAS / 3**0.5 * operation.model.base.unit))
-    return zero_unless_finite(of_jump(_change(operation, 0, moved)))
+    return finite_or_zero(of_jump(_change(operation, 0, moved)))
 
 
 def _change(operation: Operation, place: int, operand: np.ndarray) -> np.ndarray:
@@ -298,7 +298,7 @@ def _change(operation: Operation, place: int, operand: np.ndarray) -> np.ndarray
 def _combined(operation: Operation, first: Variance, second: Variance) -> Variance:
     """The errors of one operand that is taken twice go the same way, and so may those that come from ties."""
     steps = operation.step.operands
-    if first is None or second is None or not (steps[0] is steps[-1] or operation.has_doubt):
+    if first is None or second is None or not (steps[0] is steps[-1] or operation.follows_tie):
         return total(first, second)
     return square(np.asarray(np.sqrt(first) + np.sqrt(second)))
 
@@ -360,8 +360,8 @@ def _may_be_zero(values: np.ndarray, variance: np.ndarray) -> np.ndarray:
     return np.asarray((variance > 0) & (np.abs(values) <= reach(variance) * (1 + ROOT_SLACK)))
 
 
-def _of_doubt(is_doubtful: np.ndarray) -> np.ndarray:
-    return of_jump(real(is_doubtful))
+def _of_near_tie(is_near_tie: np.ndarray) -> np.ndarray:
+    return of_jump(real(is_near_tie))
 
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")

@@ -11,7 +11,7 @@ import numpy as np
 from npuverify.bounds.declared import looks_random
 from npuverify.bounds.device import APPROXIMATE_ERROR, LONGEST_RUN, Model, is_held
 from npuverify.bounds.variance import Errors, Operation, all_whole, of_jump, square
-from npuverify.core.arrays import widened, zero_unless_finite
+from npuverify.core.arrays import finite_or_zero, widened
 from npuverify.core.dtypes import FLOAT32, dtype_of, round_to
 
 Arrays = Sequence[np.ndarray]
@@ -40,7 +40,7 @@ class Probe:
         self.movable = [place for place in self.floats if not all_whole(operands[place][np.isfinite(operands[place])])]
 
     def at(self, operands: Arrays, box: BlackBox | None = None) -> Arrays | None:
-        """None if the box refuses them, or its results change their shape."""
+        """The result is None if the box refuses them, or its results change their shape."""
         try:
             results = (box or self.box)(operands)
         except MemoryError:
@@ -124,7 +124,7 @@ def estimated_errors(
         if exact.dtype.kind in "biu":
             errors.append(response)
             continue
-        size = zero_unless_finite(np.abs(exact))
+        size = finite_or_zero(np.abs(exact))
         error = REACH_MARGIN * response * step / max(step, least_step) + FUNCTION_ROUNDINGS * unit * size
         if losses is not None and probe.movable and not losses[number].any() and probe.keeps_digits(number):
             # It only copies, selects or jumps.
@@ -196,7 +196,7 @@ def _raise_to_distance(largest: list[np.ndarray], some: Arrays | None, others: A
 
 def _distance(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """It is zero where it is not finite."""
-    return zero_unless_finite(np.abs(widened(np.asarray(one)) * 1.0 - widened(np.asarray(other)) * 1.0))
+    return finite_or_zero(np.abs(widened(np.asarray(one)) * 1.0 - widened(np.asarray(other)) * 1.0))
 
 
 def _is_irregular(values: np.ndarray) -> bool:

@@ -75,7 +75,7 @@ class OwnRun:
             has_lost_digits=may_blame and errors.error_squares > LOST_DIGITS**2 * errors.golden_squares,
         )
 
-    def allowed_in(self, answer: Answer, model: Model, *, has_doubt: bool) -> Answer:
+    def allowed_in(self, answer: Answer, model: Model, *, follows_tie: bool) -> Answer:
         """If it has lost its digits, a bound that allows all its roundings would allow anything.
 
         The kernel is then held to float32.
@@ -83,7 +83,7 @@ class OwnRun:
         is_within = self.is_within
         if self.overflows:
             answer = replace(answer, fault="overflows")
-        elif self.has_lost_digits and not has_doubt and (answer.strict or not is_within):
+        elif self.has_lost_digits and not follows_tie and (answer.strict or not is_within):
             answer = replace(answer, fault="loses its digits")
             if answer.strict and model.compute == model.base:
                 answer = replace(answer, expected=answer.strict(), strict=None, pattern=None)

@@ -9,7 +9,7 @@ from math import exp, inf, prod, sqrt
 
 import numpy as np
 
-from npuverify.core.arrays import zero_unless_finite
+from npuverify.core.arrays import finite_or_zero
 from npuverify.core.dtypes import dtype_of, float_format, ulp
 from npuverify.core.target import PatternLimits
 
@@ -32,10 +32,10 @@ def excess(actual: np.ndarray, expected: np.ndarray, bound: np.ndarray, dtype: s
     if dtype_of(dtype).is_float:
         size -= ulp(np.maximum(np.abs(actual), np.abs(expected)), dtype) / 2
         size[(actual == 0) & (np.abs(expected) < float_format(dtype).smallest_normal)] = 0
-    return zero_unless_finite(np.copysign(np.maximum(size, 0) / bound, error)).clip(-1, 1)
+    return finite_or_zero(np.copysign(np.maximum(size, 0) / bound, error)).clip(-1, 1)
 
 
-class Tally:
+class GroupSums:
     """The sums of the shares in each group, for each shape. It takes a tensor in consecutive pieces."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
@@ -48,7 +48,7 @@ class Tally:
         self.nonzero = 0
         self.peak = 0.0
 
-    def add(self, start: int, shares: np.ndarray, expected: np.ndarray) -> "Tally":
+    def add(self, start: int, shares: np.ndarray, expected: np.ndarray) -> "GroupSums":
         self.squares += float(np.dot(shares, shares))
         self.nonzero += int(np.count_nonzero(shares))
         self.peak = max(self.peak, float(np.abs(shares).max()))
@@ -78,7 +78,7 @@ class Tally:
         return sqrt(self.squares / self.size)
 
     def standard_errors(self) -> Iterator[tuple[np.ndarray, float]]:
-        """Those of the tensor's means, by the scatter of elements, rows and columns, with the degrees of freedom."""
+        """The scatter of elements, of rows and of columns each give one for the tensor, with its degrees of freedom."""
         yield np.full(len(SHAPES), sqrt(self.squares) / self.size), inf
         for group in ("row", "column"):
             count = self.sums[group].shape[1]
@@ -117,7 +117,7 @@ class Tally:
         return None
 
     def _own_limit(self, limits: PatternLimits, of_float32: float) -> np.ndarray:
-        """For the tensor's means. A quiet kernel has no noise in which to hide an error that all its rows share."""
+        """The limit for the tensor's means. A quiet kernel has no noise to hide an error that all its rows share."""
         is_quiet = self.noise < limits.quiet
         strays = np.maximum(1, np.multiply(limits.scatter, 1 if is_quiet else SCATTER_MARGIN))
         # A shared error shows only in the elements whose store does not hide it.

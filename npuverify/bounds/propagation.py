@@ -21,7 +21,7 @@ from npuverify.bounds.variance import (
     square,
     total,
 )
-from npuverify.core.arrays import zero_unless_finite
+from npuverify.core.arrays import finite_or_zero
 from npuverify.recording.steps import Graph, Step, Turn, checked, leaf_value, reachable
 
 RULES: dict[str, Callable[[Operation], Errors]] = {
@@ -68,7 +68,7 @@ class Propagated:
     value: np.ndarray
     error: np.ndarray | None  # None if the value is exact
     rivals: tuple[np.ndarray, np.ndarray] | None = None  # For indices: flat positions, each with another right index.
-    has_doubt: bool = False  # whether it comes after a tie that a kernel may break the other way
+    follows_tie: bool = False  # whether it comes after a tie that a kernel may break the other way
     is_measured: bool = False  # whether the trials have shown that the errors are not independent
 
 
@@ -76,7 +76,7 @@ class Propagated:
 class _State:
     value: np.ndarray
     variance: Variance
-    has_doubt: bool
+    follows_tie: bool
     noisy: list[np.ndarray]  # its value in each trial
 
 
@@ -187,10 +187,10 @@ class _Replay:
             error = None if rivals else total(None if variance is None else reach(variance), jump)
             if error is not None and output.type.is_whole:
                 error = np.floor(error * (1 + ROOT_SLACK))
-            has_doubt = state.has_doubt or jump is not None
+            follows_tie = state.follows_tie or jump is not None
             results.append(
                 Propagated(
-                    value=state.value, error=error, rivals=rivals, has_doubt=has_doubt, is_measured=self.measures
+                    value=state.value, error=error, rivals=rivals, follows_tie=follows_tie, is_measured=self.measures
                 )
             )
         return results
@@ -213,7 +213,7 @@ class _Replay:
             variances=variances,
             result=result,
             model=self.model,
-            has_doubt=any(state.has_doubt for state in states),
+            follows_tie=any(state.follows_tie for state in states),
             memo=self.memo,
         )
         own, carried = _rule_for(step)(operation) if step.size and step in self.matters else Errors()
@@ -226,7 +226,7 @@ class _Replay:
         noisy = self._in_trials(turn, states, result, is_golden=jumps or step.type.is_whole)
         if own is not None and noisy and not jumps and not self._is_negligible(step, carried, variance):
             noisy = self._disturbed(noisy, result, own)
-        return _State(result, variance, variance is not None and (jumps or operation.has_doubt), noisy)
+        return _State(result, variance, variance is not None and (jumps or operation.follows_tie), noisy)
 
     def _in_trials(
         self, turn: Turn, states: Sequence[_State], result: np.ndarray, *, is_golden: bool
@@ -249,7 +249,7 @@ class _Replay:
         return carried.shape == variance.shape and bool((variance.sum(-1) <= carried.sum(-1) * (1 + NEGLIGIBLE)).all())
 
     def _disturbed(self, noisy: list[np.ndarray], values: np.ndarray, variance: np.ndarray) -> list[np.ndarray]:
-        """By one standard deviation, so that a single error which many terms share shows its size in every trial.
+        """Move each value by one standard deviation, so that an error which many terms share shows in every trial.
 
         The direction follows from the value, because equal values round alike.
         """
@@ -271,16 +271,16 @@ class _Replay:
         propagated = state.variance
         if propagated is None or step not in self.checkpoints:
             return propagated
-        squares = (zero_unless_finite(square(np.asarray(one - state.value))) for one in state.noisy)
+        squares = (finite_or_zero(square(np.asarray(one - state.value))) for one in state.noisy)
         sampled = np.asarray(reduce(np.add, squares) / self.trials)
-        ratios = zero_unless_finite(sampled / propagated)
+        ratios = finite_or_zero(sampled / propagated)
         mean = ratios.sum() / np.count_nonzero(propagated > 0)
         # One element is enough if it is so far out that chance cannot explain it.
         is_too_low = mean > HIGHEST_RATIO or ratios.max() > HIGHEST_RATIO + SIGMAS**2 / self.trials
         # No trial breaks a tie the other way, so after one the trials say too little.
-        is_too_high = 0 < mean < LOWEST_RATIO and not state.has_doubt
-        largest = zero_unless_finite(np.abs(state.value)).max()
-        is_lost = (propagated > largest**2) & (not state.has_doubt and largest > 0)
+        is_too_high = 0 < mean < LOWEST_RATIO and not state.follows_tie
+        largest = finite_or_zero(np.abs(state.value)).max()
+        is_lost = (propagated > largest**2) & (not state.follows_tie and largest > 0)
         if not (is_too_low or is_too_high or is_lost.any()):
             return propagated
         if not self.measures:

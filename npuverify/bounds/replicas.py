@@ -8,10 +8,10 @@ from math import inf
 import numpy as np
 
 from npuverify.bounds.device import Model, nearest
-from npuverify.bounds.pattern import LEAST_LINES, SCATTER_MARGIN, SHAPES, Tally, excess
+from npuverify.bounds.pattern import LEAST_LINES, SCATTER_MARGIN, SHAPES, GroupSums, excess
 from npuverify.bounds.sums import scatter_sum
 from npuverify.bounds.variance import Operation, or_zeros
-from npuverify.core.arrays import widened, zero_unless_finite
+from npuverify.core.arrays import finite_or_zero, widened
 from npuverify.core.dtypes import dtype_of, round_to
 from npuverify.core.target import PatternLimits
 from npuverify.recording.steps import CannotRecord, Graph, Hook, Step
@@ -41,13 +41,13 @@ class Judged:
     one_sided: np.ndarray | None  # the part of the bound that is no rounding to nearest, and so may go one way
     own: np.ndarray | None  # the reference's own result, if that is within the bound
 
-    def tally(self, result: np.ndarray) -> Tally:
+    def tally(self, result: np.ndarray) -> GroupSums:
         stored = np.asarray(widened(round_to(result, self.dtype)), np.float64).reshape(-1)
-        return Tally(self.step.shape).add(0, excess(stored, self.golden, self.bound, self.dtype), self.golden)
+        return GroupSums(self.step.shape).add(0, excess(stored, self.golden, self.bound, self.dtype), self.golden)
 
-    def tally_of_errors(self, errors: np.ndarray) -> Tally:
+    def tally_of_errors(self, errors: np.ndarray) -> GroupSums:
         shares = np.nan_to_num(errors.reshape(-1) / self.bound, posinf=0, neginf=0).clip(-1, 1)
-        return Tally(self.step.shape).add(0, shares, self.golden)
+        return GroupSums(self.step.shape).add(0, shares, self.golden)
 
 
 def pattern_limits(
@@ -62,7 +62,7 @@ def pattern_limits(
         blocks * sum(step.size for step in graph.steps) > COSTLY and min(step.size for step in graph.outputs) > MANY
     )
     hooks = [_rounding(number, biases, model) for number in range(FEWER_REPLICAS if is_costly else REPLICAS)]
-    tallies: list[list[Tally]] = [[] for _ in outputs]
+    tallies: list[list[GroupSums]] = [[] for _ in outputs]
     for results in _replays(graph, inputs, hooks):
         for found, output, result in zip(tallies, outputs, results):
             found.append(output.tally(result))
@@ -84,7 +84,7 @@ def widest(of_blocks: Sequence[PatternLimits]) -> PatternLimits:
     )
 
 
-def _limits(output: Judged, tallies: list[Tally], of_few: list[Tally]) -> PatternLimits:
+def _limits(output: Judged, tallies: list[GroupSums], of_few: list[GroupSums]) -> PatternLimits:
     own = [] if output.own is None else [output.tally(output.own)]
     one_sided = output.tally_of_errors(np.zeros(1) if output.one_sided is None else output.one_sided)
     tallies = tallies or [output.tally(output.golden)]
@@ -100,7 +100,7 @@ def _limits(output: Judged, tallies: list[Tally], of_few: list[Tally]) -> Patter
             limit = SPREAD_MARGIN * np.maximum(spread, standard_error) + shared
         means[group] = np.max([limit, *(SCATTER_MARGIN * np.abs(tally.means(group)).max(1) for tally in own)], 0)
 
-    def beyond_shared(tally: Tally) -> np.ndarray:
+    def beyond_shared(tally: GroupSums) -> np.ndarray:
         return np.maximum(np.abs(tally.means("tensor")[:, 0]) - shared, 0)
 
     ratios = [_rms([beyond_shared(tally) for tally in tallies]) / standard_error]
@@ -115,9 +115,9 @@ def _limits(output: Judged, tallies: list[Tally], of_few: list[Tally]) -> Patter
     )
 
 
-def _shared_error(output: Judged, inputs: Mapping[str, np.ndarray], biases: Biases) -> list[Tally]:
+def _shared_error(output: Judged, inputs: Mapping[str, np.ndarray], biases: Biases) -> list[GroupSums]:
     """The effect of the roundings that the scatter among rows and columns cannot show: the biased, and the few."""
-    shape = Tally(output.step.shape)
+    shape = GroupSums(output.step.shape)
     lines = shape.height if shape.height >= LEAST_LINES else shape.width
     graph = Graph([output.step])
     errors = []
@@ -159,7 +159,7 @@ def _rounding(number: int, biases: Biases, model: Model) -> Hook:
             variances=[None] * len(operands),
             result=values,
             model=model,
-            has_doubt=False,
+            follows_tie=False,
         )
         return values + np.sqrt(np.nan_to_num(or_zeros(values, scatter_sum(exact).own), posinf=0)) * random.normal(
             size=step.shape
@@ -190,7 +190,7 @@ def _hook(number: int, error_of: Callable[[Step, np.ndarray, np.random.Generator
         error = error_of(step, values, random)
         if error is None:
             return values
-        error = zero_unless_finite(error)
+        error = finite_or_zero(error)
         return values + error if not number or random.random() < 0.5 else values - error
 
     return hook
@@ -211,7 +211,7 @@ def _bias(values: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """The mean relative error for each of SHAPES, or zero where chance explains it."""
     sample = slice(None, None, 1 + values.size // BIAS_SAMPLE | 1)
     values, errors = values.reshape(-1)[sample], errors.reshape(-1)[sample]
-    relative = zero_unless_finite(errors / values)
+    relative = finite_or_zero(errors / values)
     means = np.array([relative.sum(), relative @ np.copysign(1, values)]) / len(values)
     variances = relative @ relative / len(values) - means**2
     return np.where(means**2 * len(values) > BIASED**2 * variances, means, 0)

@@ -21,7 +21,7 @@ from npuverify.bounds.variance import (
     square,
     total,
 )
-from npuverify.core.arrays import zero_unless_finite
+from npuverify.core.arrays import finite_or_zero
 from npuverify.core.dtypes import FLOAT32, FloatFormat
 
 LEAST_PATTERNED_TERMS = 32  # In a shorter sum, even the worst case is within the bound for random terms.
@@ -34,7 +34,7 @@ LANES = 8  # One block of a vector register holds so many float32 values.
 SAMPLED_ROWS = 4  # So many rows of an operand are looked at for a pattern.
 LEAST_BIASED_SUM = 2.0**-15  # If count * unit is below this, a bias is within the bound for random terms.
 BIAS_MARGIN = 1.5
-DOUBTS_TOGETHER = 9  # A tie that goes either way with equal chance has a deviation of half its jump, not a sixth.
+TIE_CORRELATION = 9  # A tie that goes either way with equal chance has a deviation of half its jump, not a sixth.
 # The sampled sums of random products stay below these multiples of the variance for random terms.
 CHANCE_MEAN_EXCESS = 3
 CHANCE_LARGEST_EXCESS = 10
@@ -177,9 +177,9 @@ def scatter_sum(operation: Operation) -> Errors:
     carried = None
     if not operation.is_exact:
         carried = operation.run_on_data(or_zeros)
-        if operation.has_doubt:
+        if operation.follows_tie:
             together = square(operation.run_on_data(lambda x, variance: np.sqrt(or_zeros(x, variance))))
-            carried = np.minimum(together, DOUBTS_TOGETHER * carried)
+            carried = np.minimum(together, TIE_CORRELATION * carried)
     if step.type.is_whole:
         return Errors(carried=carried)
     kind = operation.model.format_of(step, operation.model.accumulator)
@@ -248,7 +248,7 @@ def running_product(operation: Operation) -> Errors:
 
 
 def summation(count: Any, squares: np.ndarray, largest_partial: np.ndarray, kind: FloatFormat) -> np.ndarray:
-    """For `count` additions of terms with this sum of `squares`, if their roundings are independent.
+    """The variance of `count` additions of terms with this sum of `squares`, if their roundings are independent.
 
     On average a partial sum is, squared, no more than the terms' squares and half the largest one's.
     """
@@ -259,7 +259,7 @@ def summation(count: Any, squares: np.ndarray, largest_partial: np.ndarray, kind
 
 
 def worst_case(count: Any, absolute_sum: np.ndarray, kind: FloatFormat) -> np.ndarray:
-    """For `count` additions that all round the same way. The partial sums are on average half of the whole."""
+    """The variance of `count` additions that all round one way. On average a partial sum is half of the whole."""
     return of_jump(absolute_sum * np.minimum(count, LONGEST_RUN) * (kind.unit / 2))
 
 
@@ -287,9 +287,9 @@ def _carried(
     if variance is None:
         return None
     independent = weighted_sum(variance, 2)
-    if not operation.has_doubt:
+    if not operation.follows_tie:
         return independent
-    return np.minimum(square(np.asarray(weighted_sum(np.sqrt(variance), 1))), DOUBTS_TOGETHER * independent)
+    return np.minimum(square(np.asarray(weighted_sum(np.sqrt(variance), 1))), TIE_CORRELATION * independent)
 
 
 def _repeat_count(terms: np.ndarray, spacing: np.ndarray, *, may_be_scaled: bool = False) -> np.ndarray | None:
@@ -316,7 +316,7 @@ def _repeat_count(terms: np.ndarray, spacing: np.ndarray, *, may_be_scaled: bool
 
 def _is_patterned(rows: np.ndarray) -> bool:
     """Whether some row is smooth, or has so few values that their roundings do not cancel."""
-    for row in zero_unless_finite(real(rows[..., : 4 * SAMPLED_TERMS])):
+    for row in finite_or_zero(real(rows[..., : 4 * SAMPLED_TERMS])):
         values = row[row != 0]
         if len(values) < LEAST_PATTERNED_TERMS:
             continue
@@ -331,7 +331,7 @@ def _excess(rows: np.ndarray, columns: np.ndarray, kind: FloatFormat) -> float:
     """Products may be sorted, repeat or vanish, as any terms may. A few sampled sums say by how much that counts."""
     terms = rows[:, None] * columns
     as_random = summation(terms.shape[-1], square(terms).sum(-1), terms.sum(-1), kind)
-    ratios = zero_unless_finite(row_sums(terms, kind) / as_random)
+    ratios = finite_or_zero(row_sums(terms, kind) / as_random)
     return 1 if ratios.mean() < CHANCE_MEAN_EXCESS and ratios.max() < CHANCE_LARGEST_EXCESS else float(ratios.max())
 
 
@@ -343,7 +343,7 @@ def _some_rows(operand: np.ndarray) -> np.ndarray:
 
 
 def _largest_partial_sum(terms: np.ndarray) -> np.ndarray:
-    """From either end, or lane by lane. It is far above the total if the terms are sorted, or alternate in sign."""
+    """A kernel may add from either end, or lane by lane. Sorted or alternating terms go far above their total."""
     count = terms.shape[-1]
     partial = np.add.reduceat(terms, np.arange(0, count, -(-count // DRIFT_STRETCHES)), -1).cumsum(-1)
     in_order = np.maximum(np.abs(partial), np.abs(partial[..., -1:] - partial)).max(-1)

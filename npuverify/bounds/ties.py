@@ -53,7 +53,7 @@ class Pick:
         return np.take_along_axis(by_position, self.indices.astype(np.intp), -1)
 
     def rivals(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        """For a tensor that holds the indices with these labels: flat positions, each with another right index."""
+        """Flat positions in the tensor that holds the indices with these labels, each with another right index."""
         positions = np.flatnonzero(self.has_rival.reshape(-1)[labels])
         if len(positions) * self.low.shape[1] > MAX_PAIRS:
             return None
@@ -81,15 +81,15 @@ class Ties:
         if step.kind == "pick" and step.axes and operation.variances[0] is not None:
             self.picks[step] = Pick.of(operation, operation.variances[0])
             has_no_rule = bool(self.picks[step].has_rival.any())
-        doubtful = [place for place, one in enumerate(operation.variances) if one is not None]
+        inexact = [place for place, one in enumerate(operation.variances) if one is not None]
         takes_positions = step.kind != "elementwise" and any(
             step.operands[place].type.is_whole and (place in step.positions or step.kind == "opaque")
-            for place in doubtful
+            for place in inexact
         )
         if (
             has_no_rule
             or takes_positions
-            or (step.name == "where" and 0 in doubtful and _has_infinite_branch(operation))
+            or (step.name == "where" and 0 in inexact and _has_infinite_branch(operation))
         ):
             self.unfollowed.add(step)
         if is_jump(step) and (has_no_rule or variance is not None):
@@ -99,7 +99,7 @@ class Ties:
             ]
 
     def rivals_of(self, output: Step) -> tuple[np.ndarray, np.ndarray] | None:
-        """None unless the output holds the indices of a pick that has rivals."""
+        """The result is None unless the output holds the indices of a pick that has rivals."""
         views = []
         while output.kind == "view" or (output.kind == "cast" and output.operands[0].type.is_whole):
             views += [output] if output.kind == "view" else []

@@ -30,7 +30,7 @@ class Operation(Struct, frozen=True, kw_only=True):
     variances: Sequence[Variance]
     result: np.ndarray
     model: Model
-    has_doubt: bool  # whether an operand comes after a tie that a kernel may break the other way
+    follows_tie: bool  # whether an operand comes after a tie that a kernel may break the other way
     memo: Memo = field(default_factory=Memo)
 
     @property

@@ -32,7 +32,7 @@ from npuverify.tiling.plan import Region
 
 
 def as_json(record: object) -> Any:
-    """For Python's own encoder, which keeps NaN and the infinities."""
+    """Plain data for Python's own encoder, which keeps NaN and the infinities."""
     return msgspec.to_builtins(record, enc_hook=lambda number: number.tolist())
 
 
@@ -55,7 +55,7 @@ class Writer:
         return slot
 
     def finish(self, bundle: Bundle, manifest: Manifest) -> None:
-        """Writes all of the bundle that has no room reserved, and seals the file."""
+        """Write all of the bundle that has no room reserved, and seal the file."""
         layout = self._skeleton.file
         layout.attrs["format"] = manifest.format
         for name, record in {"manifest": manifest, "plan": bundle.plan and store_plan(bundle.plan)}.items():
@@ -117,7 +117,7 @@ def _stored_as(dtype: np.dtype) -> np.dtype:
 
 
 class Reader:
-    """Makes the bundle of an open golden.h5. Its tensors stay on disk."""
+    """It makes the bundle of an open golden.h5. Its tensors stay on disk."""
 
     def __init__(self, file: Any, path: Path, stamp: Stamp) -> None:
         self._file = file

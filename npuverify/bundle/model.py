@@ -52,7 +52,7 @@ CaseWarning = UnusedInput | UndeclaredUpdate | UntakenBranch
 
 @dataclass(frozen=True)
 class Bundle:
-    """In memory after `generate`, on disk after `open_bundle`. Judging with one runs none of its operator's code."""
+    """It is in memory after `generate`, and on disk after `open_bundle`. Judging runs none of its operator's code."""
 
     case: Case
     operator: str  # its name, also where `case.op` is a path

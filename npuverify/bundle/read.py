@@ -36,7 +36,7 @@ def find_bundles(golden: Path) -> list[Path]:
 
 
 def open_bundle(path: str | PathLike[str]) -> Bundle:
-    """From a bundle's folder, or from its golden.h5 alone."""
+    """The path is a bundle's folder, or its golden.h5 alone."""
     if not isinstance(path, str | PathLike):
         raise InputError(
             f"path is a {type(path).__name__}. Accepted: the path of a bundle's folder, or of its {GOLDEN}"

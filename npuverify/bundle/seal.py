@@ -19,7 +19,7 @@ def is_sealed(path: Path) -> bool:
 
 
 def check_seal(path: Path) -> None:
-    """Before the HDF5 library sees a byte, since it does not survive every kind of damage."""
+    """This must come before HDF5 sees a byte, since it does not survive every kind of damage."""
     found = _first_bytes(path)
     if not found.startswith(OPENING):
         raise InputError(f"{path}: not a golden.h5 of npuverify, or damaged. `npuverify gen` writes one")

@@ -38,7 +38,7 @@ class Skeleton:
         return dataset
 
     def pieces(self) -> Iterator[np.ndarray | int]:
-        """Closes the file, and gives all that follows the user block: arrays, or how many bytes are reserved."""
+        """Close the file, and give all that follows the user block: arrays, or how many bytes are reserved."""
         self.file.close()
         position = self._user_block
         for offset, tensor in sorted(self._tensors.items()):
@@ -119,7 +119,7 @@ class Slot:
     bundle_folder: Path  # for messages, since the user never sees `path`
 
     def write(self, start: int, values: np.ndarray) -> None:
-        """From flat index `start` on. Never through a mapping, where a full disk would kill the process."""
+        """Write from flat index `start` on. Through a mapping, a full disk would kill the process."""
         with naming_os_errors(self.bundle_folder, "cannot be written"), self.path.open("r+b") as file:
             file.seek(self.offset + start * self.dtype.itemsize)
             write_array(file, values)

@@ -85,7 +85,7 @@ class StoredPlan(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 def store_plan(plan: Plan) -> StoredPlan:
-    """Without its facts: the hazards that follow from them are in the manifest."""
+    """Its facts are left out, since the hazards that follow from them are in the manifest."""
     return StoredPlan(
         stages=[_store_stage(stage) for stage in plan.stages],
         struct=StoredStruct(

@@ -66,7 +66,7 @@ class BundleWriter:
         return self._golden.reserve(f"input/{name}", spec.type.numpy, spec.shape)
 
     def reserve_expected(self, name: str, dtype: np.dtype, shape: tuple[int, ...]) -> Slot:
-        """For a part of an output's answer, such as "out/bound"."""
+        """`name` is a part of an output's answer, such as "out/bound"."""
         return self._golden.reserve(f"expected/{name}", dtype, shape)
 
     def finish(self, bundle: Bundle, *, dense_maps: bool) -> None:
@@ -85,7 +85,7 @@ class BundleWriter:
         (self._draft / MANIFEST).write_text(json.dumps(listed, indent=1) + "\n", encoding="utf-8")
 
     def _finish_raw(self, name: str, chunks: Iterator[np.ndarray]) -> str:
-        """Returns the file's checksum."""
+        """Write the file unless the blocks have, and return its checksum."""
         if name in self._reserved:
             return checksum(self._draft / name)
         with (self._draft / name).open("wb") as file:

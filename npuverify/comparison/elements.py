@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 from npuverify.comparison.outcome import Element, Number
 from npuverify.comparison.rules import RULES, Chunk
 from npuverify.comparison.ties import with_ties_as_in
+from npuverify.core.arrays import finite_or_zero
 from npuverify.core.dtypes import dtype_of, float_format, round_to, saturated
 from npuverify.core.errors import InputError
 from npuverify.core.source import Source
@@ -25,7 +26,7 @@ LOW_BITS = 2**11 - 1  # what remains of a 64-bit integer without these is exact 
 
 
 class Examined(Struct, frozen=True, kw_only=True):
-    """Of a complex tensor, `raw`, `actual` and `expected` hold each element's worse part."""
+    """For a complex tensor, `raw`, `actual` and `expected` hold each element's worse part."""
 
     raw: np.ndarray  # the dump's elements, in its dtype
     actual: np.ndarray  # this and the next: widened, with NaN and Inf in place
@@ -118,7 +119,7 @@ class Comparison:
         )
 
     def _read_judged(self, source: Source, span: slice, *, bits: bool = True) -> np.ndarray:
-        """With zero in place of whatever is not judged: elements that are undefined, and with `bits` such bits too."""
+        """Undefined elements read as zero. With `bits`, so do undefined bits."""
         values = source.read(span.start, span.stop)
         if values.dtype == bool:
             values = values.view(np.uint8)  # or a byte that was never written would read as True
@@ -157,7 +158,7 @@ class Comparison:
         return self._rounded(expected) if self.rule.rounds_expected and not self.has_integers else expected
 
     def _rounded(self, values: np.ndarray) -> np.ndarray:
-        """To the output's dtype. A part of a complex number has the type of that part already."""
+        """Round to the output's dtype. A part of a complex number has the type of that part already."""
         if self.target.spec.type.is_complex and values.dtype.kind != "c":
             return values
         return round_to(values, self.dtype).astype(values.dtype, copy=False)
@@ -298,7 +299,7 @@ def _number(values: np.ndarray) -> Number:
 
 
 def exact_distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """In float64, and 0 only where they are equal. Either may hold integers of any size, or floats."""
+    """The result is float64, and 0 only where they are equal. Either may hold integers of any size, or floats."""
     first_high, first_low = _in_two_parts(first)
     second_high, second_low = _in_two_parts(second)
     return np.abs((first_high - second_high) + (first_low - second_low))
@@ -341,8 +342,3 @@ def _part_error(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
     error = np.nan_to_num(np.abs(actual - expected), nan=np.inf, posinf=np.inf)
     error[(actual == expected) | (np.isnan(actual) & np.isnan(expected))] = 0
     return error
-
-
-def finite_or_zero(values: np.ndarray) -> np.ndarray:
-    is_finite = np.isfinite(values)
-    return values if is_finite.all() else np.where(is_finite, values, values.dtype.type(0))

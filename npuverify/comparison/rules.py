@@ -91,7 +91,7 @@ class Rule:
 
 
 class Exact(Rule):
-    """By value: -0 equals +0."""
+    """Values are compared, so -0 equals +0."""
 
     rounds_expected = True
 
@@ -277,7 +277,7 @@ class Dual(Rule):
         self.ratios = self.RATIOS[tolerance.level or "L1"]
 
     def limit(self, chunk: Chunk) -> np.ndarray:
-        """Only marks the elements that are far worse than the third's; the verdict comes from the totals."""
+        """This only marks the elements that are far worse than the third's. The verdict comes from the totals."""
         third_error = np.maximum(np.abs(chunk.third - chunk.expected), _divisor(chunk) * self.small.below)
         is_small = chunk.magnitude < self.small.below
         return np.where(is_small, np.float32(self.small.largest_error), third_error * self.ratios["MARE"])

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from msgspec import Struct, field
 
-from npuverify.bounds.pattern import Tally, excess
+from npuverify.bounds.pattern import GroupSums, excess
 from npuverify.comparison.caveats import Caveat, NothingCompared, caveats_of
 from npuverify.comparison.elements import Comparison
 from npuverify.comparison.outcome import Element, Failure, SharedError, Statistics
@@ -65,7 +65,7 @@ def compare_tensor(comparison: Comparison, *, with_caveats: bool = True, has_bou
 
 
 def grade_of(comparison: Comparison) -> Grade | None:
-    """For a tensor that passes."""
+    """The tensor must have passed."""
     target = comparison.target
     if comparison.tolerance.rule != "bound" and not comparison.has_integers:
         return None
@@ -85,7 +85,7 @@ def shared_error(comparison: Comparison) -> tuple[SharedError, Comparison] | Non
         return None
     if target.own is not None and all(map(have_same_values, chunks_of(comparison.actual), chunks_of(target.own))):
         return None
-    tally = Tally(target.spec.shape)
+    tally = GroupSums(target.spec.shape)
     with np.errstate(all="ignore"):
         for span in comparison.chunks():
             seen = comparison.examine(span)

@@ -17,7 +17,7 @@ def is_tensor(value: object) -> bool:
 
 
 def to_numpy(value: Any) -> np.ndarray:
-    """From any device. The result may share memory with `value`."""
+    """A tensor may be on any device. The result may share memory with `value`."""
     if not is_tensor(value):
         return np.asarray(value)
     import torch
@@ -63,7 +63,7 @@ def in_stored_dtype(array: np.ndarray) -> np.ndarray:
 
 
 def widened(array: np.ndarray) -> np.ndarray:
-    """As a reference sees it: floats as float64, complex numbers as complex128, and 4-bit integers as int8."""
+    """Floats become float64, complex numbers complex128, and 4-bit integers int8."""
     dtype = dtype_of(array.dtype)
     if dtype.is_whole:
         return array if dtype.is_native else array.astype(np.int8)
@@ -71,9 +71,9 @@ def widened(array: np.ndarray) -> np.ndarray:
         return array.astype(np.complex128 if dtype.is_complex else np.float64, copy=False)
 
 
-def zero_unless_finite(values: np.ndarray) -> np.ndarray:
+def finite_or_zero(values: np.ndarray) -> np.ndarray:
     is_finite = np.isfinite(values)
-    return values if is_finite.all() else np.where(is_finite, values, 0)
+    return values if is_finite.all() else np.where(is_finite, values, values.dtype.type(0))
 
 
 def have_same_values(first: Any, second: Any) -> bool:

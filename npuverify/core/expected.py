@@ -27,7 +27,7 @@ class Expected:
     defined: np.ndarray | None = None
 
     def stored(self, dtype: str) -> "Expected":
-        """As a bundle keeps it for an output of this dtype. The bound covers any rounding of the value on the way."""
+        """Narrow it as a bundle keeps it for this dtype. The bound grows by any rounding of the value."""
         if self.bound is None:
             return replace(self, value=round_to(self.value, dtype))
         value_type, bound_type = _stored_types(dtype)
@@ -62,7 +62,7 @@ def narrow_into(expected: Expected, dtype: str, value: np.ndarray, bound: np.nda
 
 
 def _stored_types(dtype: str) -> tuple[str, str]:
-    """Those of a value that has a bound, and of the bound."""
+    """The dtypes in which a bundle keeps a value that has a bound, and the bound."""
     output = dtype_of(dtype)
     if output.is_whole:
         return dtype, "float32"

@@ -66,7 +66,7 @@ def check_disk(nbytes: int, folder: Path) -> None:
 
 @contextmanager
 def naming_os_errors(path: Path, problem: str = "cannot be read") -> Iterator[None]:
-    """As an InputError about `path`. The system does not say which file a failed read or write was of."""
+    """Turn an OSError into an InputError about `path`, since a failed read or write does not name its file."""
     try:
         yield
     except OSError as error:

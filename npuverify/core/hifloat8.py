@@ -16,7 +16,7 @@ LEAST_EXPONENT = -22  # of code 1. Codes 1 to 7 are powers of two
 
 
 def decode(codes: np.ndarray) -> np.ndarray:
-    """As float16, which holds every value."""
+    """The result is float16, which holds every value."""
     return _values().take(codes)
 
 

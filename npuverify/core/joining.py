@@ -10,7 +10,7 @@ Alternatives = tuple[np.ndarray, np.ndarray]
 
 
 class Room(Protocol):
-    """For one tensor. What is never written is zero."""
+    """The space for one tensor. What is never written is zero."""
 
     def write_box(self, corner: tuple[int, ...], values: np.ndarray) -> None: ...
 

@@ -52,7 +52,7 @@ def stored_shape(spec: Spec) -> tuple[int, ...]:
 
 
 def to_stored(logical: np.ndarray, spec: Spec) -> np.ndarray:
-    """With zero bits as padding."""
+    """The blocks are padded with zero bits."""
     if spec.layout == "ND":
         return logical
     groups = axis_groups(spec.layout, len(spec.shape))

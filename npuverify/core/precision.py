@@ -32,7 +32,7 @@ class Precision:
             raise InputError(f"precision.formula is {self.formula!r}. {choices(self.formula, FORMULAS)}")
 
     def declared(self) -> dict[str, Any]:
-        """As a case file has it. Empty if nothing is declared."""
+        """The entries that a case file would have."""
         entries = {key: getattr(self, key) for key in PRECISION_KEYS}
         entries["approximate"] = list(self.approximate)
         return {key: value for key, value in entries.items() if value}

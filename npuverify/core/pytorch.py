@@ -39,7 +39,7 @@ def import_torch(purpose: str, elsewhere: str = ELSEWHERE) -> Any:
 
 @contextmanager
 def without_device_plugins() -> Iterator[None]:
-    """For work on the CPU alone. Importing torch would import torch_npu, which fails unless CANN is set up."""
+    """Keep an import of torch from importing torch_npu, which fails unless CANN is set up."""
     setting = os.environ.get(AUTOLOAD)
     os.environ[AUTOLOAD] = "0"
     try:

@@ -44,7 +44,7 @@ class Stream:
         return self._blocks(count, dtype, np.uint32, lambda words: words * ((high - low) * 2.0**-32) + low)
 
     def integers(self, count: int, low: int, high: int, dtype: str = "int64") -> np.ndarray:
-        """From [low, high)."""
+        """They lie in [low, high)."""
 
         def convert(words: np.ndarray) -> np.ndarray:
             if high - low < 2**64:

@@ -28,7 +28,7 @@ class Source(ABC):
 
     @property
     def nbytes(self) -> int:
-        """In memory."""
+        """The bytes that it takes in memory, which may differ from those on the device."""
         return self.size * self.dtype.itemsize
 
     @abstractmethod

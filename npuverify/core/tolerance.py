@@ -50,7 +50,7 @@ class Tolerance:
         return {name: value for name, value in asdict(self).items() if value is not None}
 
     def overridden(self, **given: Any) -> "Tolerance":
-        """With the settings that are not None. Another rule starts afresh, and `rtol` alone means `allclose`."""
+        """Apply the settings that are not None. Another rule starts afresh, and `rtol` alone means `allclose`."""
         given = {name: value for name, value in given.items() if value is not None}
         if given.keys() & set(RULE_SETTINGS["allclose"]):
             given.setdefault("rule", "allclose")

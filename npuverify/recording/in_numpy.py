@@ -368,7 +368,7 @@ class _Call:
         return run
 
     def _constant(self, result: np.ndarray) -> Step:
-        """With the digits that it would have in float64."""
+        """The constant keeps the digits that it would have in float64."""
         tape, name = self.tape, self.name
         if name.startswith("empty"):
             result[...] = 0  # Otherwise two runs of the reference may differ.

@@ -109,7 +109,7 @@ class _Mode(TorchDispatchMode):
 
 
 class InFloat64(_Mode):
-    """For a reference that cannot be recorded: every float is a float64, whatever type it asks for."""
+    """It makes every float a float64, for a reference that cannot be recorded."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op.is_view or op._schema.is_mutable:
@@ -422,7 +422,7 @@ class _Operations(_Mode):
         return tape.add("elementwise", name, operands, result, run=run)
 
     def _constant(self, op: Any, arguments: dict[str, Any], result: Tensor) -> Step:
-        """With the digits that it would have in float64."""
+        """The constant keeps the digits that it would have in float64."""
         name = op.overloadpacket.__name__
         if name in ("arange", "linspace", "logspace", "eye"):
             wide = _invoke(op, arguments | {"dtype": torch.float64}) if result.is_floating_point() else result

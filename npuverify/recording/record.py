@@ -204,7 +204,7 @@ def _on_tape(function: Function, given: dict[str, Array], tape: Tape) -> tuple[d
 
 
 def _fill_hollow_tensors(tape: Tape) -> None:
-    """Those that are still alive are results, or lie in a cache of the reference's."""
+    """Hollow tensors that are still alive are results, or lie in a cache of the reference's."""
     if tape.has_hollow_memory:
         from npuverify.recording.hollow import fill
 
@@ -253,7 +253,7 @@ def _surroundings(tape: Tape | None) -> ExitStack:
 
 
 def _given(inputs: Inputs, arrays: Arrays, ran_as: str | None) -> dict[str, Array]:
-    """Copies, which the reference may change."""
+    """The reference gets copies, which it may change."""
     given = {}
     for name, values in inputs.items():
         if ran_as and dtype_of(values.dtype).is_float:
@@ -281,7 +281,7 @@ def _shrunk(values: np.ndarray) -> np.ndarray:
 
 
 def _attempt(like: Recording, function: Function, inputs: Inputs) -> Recording | None:
-    """None if the reference refuses, since other values may lie outside its domain."""
+    """The result is None if the reference refuses, since other values may lie outside its domain."""
     try:
         recording = _run(function, inputs, like.arrays, like.ran_as)
     except MemoryError:

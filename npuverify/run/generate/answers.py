@@ -66,7 +66,7 @@ class Outputs:
 
 
 def outputs_of(case: Case, inputs: Inputs, *, is_checked: bool = True) -> Outputs:
-    """Without `is_checked`, it is not made sure again that the recording is the reference."""
+    """Without `is_checked` the reference runs only once, which is enough if it has been recorded before."""
     return (_of_function if case.operator.is_function else _of_subclass)(case, inputs, is_checked)
 
 
@@ -127,7 +127,7 @@ def _of_subclass(case: Case, inputs: Inputs, is_checked: bool) -> Outputs:
 
 
 def _as_stated(case: Case, inputs: Inputs, specs: Mapping[str, Spec]) -> dict[str, Output]:
-    """From a plain call of a subclass's reference."""
+    """Call a subclass's reference, with nothing recorded."""
     taken = {name: widened(values) for name, values in inputs.items()} if case.operator.widen_inputs else inputs
     results = by_output(_reference(case, taken), specs)
     tensors = case.operator.outputs(case.call)

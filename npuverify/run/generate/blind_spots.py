@@ -56,7 +56,7 @@ def _is_constant(values: np.ndarray) -> bool:
 def _depends_on(
     name: str, reference: Reference, inputs: Inputs, results: Mapping[str, np.ndarray] | None
 ) -> bool | None:
-    """None if the reference refuses the inputs that would tell."""
+    """The result is None if the reference refuses the inputs that would tell."""
     changed = _results(reference, {**inputs, name: _changed(inputs[name])})
     if results is None or changed is None:
         return None

@@ -61,7 +61,7 @@ class Blocks:
 
 
 def blocks_of(case: Case) -> Blocks | None:
-    """None if the case is to be generated whole."""
+    """The result is None if the case is to be generated whole."""
     axes = independent_axes(case)
     if not axes or case.prepare or not _has_plain_tensors(case):
         return None
@@ -79,7 +79,7 @@ def blocks_of(case: Case) -> Blocks | None:
 
 
 def independent_axes(case: Case) -> tuple[str, ...]:
-    """Those that the operator states, checked against its tensors."""
+    """The axes that the operator states, checked against its tensors."""
     if case.operator.independent_axes is None:
         return ()
     with case.wrap_user_errors():

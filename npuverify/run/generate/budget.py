@@ -19,7 +19,7 @@ def stored_bytes(case: Case) -> int:
 
 
 def memory_needed(case: Case) -> int:
-    """To write the case's bundle."""
+    """The bytes that writing the case's bundle takes."""
     blocks = blocks_of(case)
     if blocks is None:
         return _memory_for_whole(case)
@@ -38,7 +38,7 @@ def _memory_for_whole(case: Case) -> int:
 
 
 def check_memory(case: Case, *, in_blocks: bool = True) -> None:
-    """Without `in_blocks`, for a bundle that stays in memory."""
+    """Without `in_blocks`, the whole bundle must fit."""
     with case.with_error_location():
         for name, spec in (case.input_specs | case.declared_output_specs).items():
             if spec.nbytes > MAX_TENSOR_BYTES:

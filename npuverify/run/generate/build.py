@@ -47,7 +47,7 @@ def build(case: Case, given: Inputs | None = None) -> Bundle:
 
 
 def build_into(case: Case, folder: Path, *, dense_maps: bool) -> Bundle:
-    """Writes the bundle too. The answers of a large case go to its files block by block."""
+    """Build the bundle and write it. The answers of a large case go to its files block by block."""
     blocks = blocks_of(case)
     check_memory(case)
     with writing(folder) as writer:

@@ -33,7 +33,7 @@ class Reference:
             return outputs.values()
 
     def expected_in(self, block: Block, inputs: Inputs) -> dict[str, Target]:
-        """From inputs that are cut to the block. For a thread: its caller is inside `wrap_user_errors`."""
+        """The inputs are cut to the block. It runs in a thread, so its caller must be inside `wrap_user_errors`."""
         return self._targets(outputs_in(block, self.case, inputs), inputs, self.case.precision, InMemory)
 
     def targets(

@@ -22,7 +22,7 @@ NO_WRITER = -1
 
 
 def expected_regions(case: Case, plan: Plan, inputs: Inputs, outputs: Mapping[str, Target]) -> dict[str, Target]:
-    """As the operator states them, or else as its emulator leaves them."""
+    """The operator states them, or else its emulator is run to find them."""
     operator = case.operator
     if not any(region.nbytes for region in plan.regions):
         return {}

@@ -66,7 +66,7 @@ def make_target(name: str, output: Output, answer: Answer, *, inputs: Inputs, sa
 
 
 def _checked(name: str, expected: Expected) -> Expected:
-    """With every part an array of the right shape."""
+    """Make every part an array of the right shape."""
     value = np.asarray(expected.value)
     bound = _like(value, expected.bound, f"the bound of {name}")
     defined = _like(value, expected.defined, f"`defined` of {name}")
