@@ -14,6 +14,8 @@ demo: $(VENV)/.installed
 	@printf '\n== The same kernel with one bug in it. This one has to fail.\n'
 	npuverify gate $(FIRST)/case.yaml --call $(FIRST)/kernel.py:rms_norm_with_a_bug -o $(DEMO)/first \
 		--html $(DEMO)/first.html; test $$? -eq 1
+	@printf '\n== Hunt for the input that breaks a kernel which passes this case. This one has to find it.\n'
+	npuverify hunt $(FIRST)/case.yaml --call $(FIRST)/kernel.py:rms_norm_for_short_rows --budget 40; test $$? -eq 1
 	@printf '\n== Gate the six built-in operators. No NPU is used: the emulator stands in for the device.\n'
 	npuverify gate cases/smoke -o $(DEMO)/gate
 	@printf '\n== Generate a golden, and judge a dump that the upstream kernel wrote on a CPU stand-in.\n'

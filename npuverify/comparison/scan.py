@@ -13,7 +13,6 @@ from npuverify.comparison.rules import Tally, Totals
 from npuverify.core.dtypes import DType
 from npuverify.core.threads import thread_map
 
-TINY = 2.0**-100  # stands in for a limit of zero when dividing
 NO_LIMIT = 1e15  # error over limit beyond which the limit must have been zero
 FAR_BEYOND = 10  # times its limit: such a mismatch is no matter of where exactly the limit lies
 SAFE_IN_FLOAT32 = (1e-20, 1e30)  # a sum of squares in this range has neither overflowed nor underflowed
@@ -127,8 +126,9 @@ def _summarise(comparison: Comparison, span: slice) -> _ChunkSummary:
     chunk = examined.finite
     dtype = comparison.target.spec.type
     defined = comparison.target.defined
-    has_tiny_limit = not examined.limit.min() >= TINY
-    used = chunk.error / (np.maximum(examined.limit, TINY) if has_tiny_limit else examined.limit)
+    used = chunk.error / examined.limit
+    if not examined.limit.min() > 0:
+        used = np.fmax(used, 0)  # An exact element with no error uses none of its limit.
     sums = Sums(
         judged=len(used) if defined is None else _count(defined.read(span.start, span.stop)),
         wrong=_count(examined.wrong),

@@ -175,3 +175,9 @@ def test_a_looser_rule_covers_the_workspace_too():
         "fail",
         "pass",
     ]
+
+
+def test_limit_used_counts_limits_near_zero():
+    expected = np.full(8, 1e-38, np.float32)
+    (tensor,) = nv.diff(expected * 2, expected, rtol=0.1, atol=0).tensors
+    assert tensor.statistics.limit_used == pytest.approx(10, rel=0.01)
