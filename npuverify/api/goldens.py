@@ -30,7 +30,7 @@ def generate(
     inputs: Mapping[str, Any] | None = None,
     folder: str | PathLike[str] | None = None,
 ) -> Bundle:
-    """The golden for a case, which is a `Case`, a case file or a dict of the same form.
+    """Make the golden for a case, which is a `Case`, a case file or a dict of the same form.
 
     `inputs` holds NumPy arrays or torch tensors to use in place of generated ones. Floats are rounded to the dtype that
     the case declares. For a function they need no entry in the case, and may be lists of tensors, or None: each then
@@ -60,7 +60,7 @@ def generate(
 
 
 def expect(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Bundle:
-    """The golden for `function(*args, **kwargs)`, where the arguments are those of the kernel, in its dtypes.
+    """Make the golden for `function(*args, **kwargs)`, where the arguments are those of the kernel, in its dtypes.
 
     Tensors and lists of them are the inputs, and are left as they are. The function gets copies on the CPU. Any
     other argument is a number, text, a bool, None, a dtype, or a list or tuple of those.
@@ -81,7 +81,7 @@ def expect(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Bundle
 
 
 def _with_arguments(case: Case, inputs: Mapping[str, Any], *, states_dtype: bool) -> Case:
-    """With an entry for each array that has none."""
+    """Give the case an entry for each array that has none."""
     dtypes = [dtype_of(as_array(tensor).dtype) for tensor in _by_tensor(inputs).values()]
     dtype = case.dtype
     if not states_dtype and not case.arguments:

@@ -67,9 +67,9 @@ def assert_matches(
     level: str | None = None,
     saturate: bool | None = None,
 ) -> None:
-    """`compare`, for a test: unless the results pass, raise an AssertionError that holds the diagnosis.
+    """Judge as `compare` does. Unless the results pass, raise an AssertionError that holds the diagnosis.
 
-    What a pass should be read with goes to `warnings.warn`.
+    The warnings of a pass go to `warnings.warn`.
     """
     __tracebackhide__ = True
     settings = {"rule": rule, "rtol": rtol, "atol": atol, "max_bad": max_bad, "level": level, "saturate": saturate}

@@ -5,35 +5,26 @@ import os
 import sys
 from importlib import import_module
 from keyword import iskeyword
+from pathlib import Path
 from typing import Any
 
 import click
 
-from npuverify.cli.options import reports_named_in
+from npuverify.cli.options import REPORTS
+from npuverify.cli.reporting import STATUS, write_error_reports
 from npuverify.core import progress
 from npuverify.core.errors import EXPECTED, describe
 from npuverify.core.version import VERSION
+from npuverify.report.files import remove_earlier_report
 from npuverify.report.terminal import Bars, complain
 
-COMMANDS = (
-    "gen",
-    "compare",
-    "plan",
-    "emulate",
-    "gate",
-    "hunt",
-    "cover",
-    "audit",
-    "shrink",
-    "replay",
-    "diff",
-    "inspect",
-    "init",
-    "import",
-    "ops",
-    "conform",
-)
-COULD_NOT_JUDGE = 2
+MODULES = {
+    "goldens": ("gen", "plan", "emulate"),
+    "dumps": ("compare", "diff", "replay", "inspect"),
+    **{command: (command,) for command in ("gate", "hunt", "cover", "audit", "shrink")},
+    "authoring": ("init", "import", "ops", "conform"),
+}
+COMMANDS = {command: module for module, commands in MODULES.items() for command in commands}
 INTERRUPTED = 130
 
 
@@ -47,27 +38,24 @@ class Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         name = f"{cmd_name}_" if iskeyword(cmd_name) else cmd_name
-        return getattr(import_module(f"npuverify.cli.{name}"), name)
+        return getattr(import_module(f"npuverify.cli.{COMMANDS[cmd_name]}"), name)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Before anything can go wrong, so that no way of ending leaves an earlier run's pass to be read."""
-        ctx.meta["named reports"] = reports_named_in(args)
-        if ctx.meta["named reports"]:
-            from npuverify.report.files import remove_earlier_report
-
-            for kind, path in ctx.meta["named reports"].items():
-                remove_earlier_report(path, kind)
+        """This runs before anything can go wrong, so no way of ending leaves an earlier pass to be read."""
+        ctx.meta["named reports"] = _reports_named_in(args)
+        for kind, path in ctx.meta["named reports"].items():
+            remove_earlier_report(path, kind)
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        status = COULD_NOT_JUDGE
+        status = STATUS["error"]
         try:
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):
             raise
         except EXPECTED as error:
             reason = describe(error)
-            status = getattr(error, "status", COULD_NOT_JUDGE)
+            status = getattr(error, "status", STATUS["error"])
         except KeyboardInterrupt:
             reason = "interrupted"
             status = INTERRUPTED
@@ -77,10 +65,21 @@ class Commands(click.Group):
             reason = f"This is a fault in npuverify itself.\n{traceback.format_exc()}"
         complain(f"error: {reason}")
         if ctx.meta["named reports"]:
-            from npuverify.cli.reporting import write_error_reports
-
             write_error_reports(ctx.meta["named reports"], reason)
         raise click.exceptions.Exit(status)
+
+
+def _reports_named_in(arguments: list[str]) -> dict[str, Path]:
+    """This does not parse the command line, so it works for one that has a mistake in it too."""
+    arguments = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    if "--help" in arguments or "-h" in arguments:
+        return {}
+    named = {}
+    for argument, following in zip(arguments, [*arguments[1:], ""]):
+        option, equals, value = argument.partition("=")
+        if option.startswith("--") and option[2:] in REPORTS:
+            named[option[2:]] = Path(value if equals else following)
+    return named
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

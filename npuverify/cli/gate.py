@@ -1,3 +1,5 @@
+"""The command `gate`."""
+
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +9,9 @@ from typing import Any
 import click
 
 from npuverify.cli import options
+from npuverify.cli.reporting import finish
+from npuverify.core.errors import InputError
+from npuverify.report.terminal import show
 
 
 @click.command()
@@ -19,15 +24,17 @@ from npuverify.cli import options
 @options.tolerance
 @options.split
 @options.tiling_header
-@click.option("--baseline", type=options.FILE, help="Fail a case whose error has grown beyond the level in this file.")
+@click.option(
+    "--baseline",
+    "baseline_file",
+    type=options.FILE,
+    help="Fail a case whose error has grown beyond the level in this file.",
+)
 @click.option("--update-baseline", is_flag=True, help="Record the passing cases in that file instead.")
-@click.option("-j", "--jobs", type=options.COUNT, default=1, metavar="N", help="Work on N cases at once.")
-@click.option("--memory", metavar="SIZE", help="For the cases of -j together, such as 16G. Default: half of all.")
+@options.workers
 @click.option(
     "--device-runs", type=options.COUNT, metavar="N", help="Let N launches overlap, each with its {slot}. Default: 1."
 )
-@click.option("--shard", metavar="I/N", help="Only part I of N, counted from 1.")
-@click.option("--scheduler", metavar="ADDRESS", help="Run the cases on this Dask cluster.")
 @click.option(
     "--cache", type=options.FOLDER, help="Where built-in operators' bundles are kept. Default: .npuverify/cache."
 )
@@ -45,25 +52,19 @@ def gate(
     tags: tuple[str, ...],
     launching: dict[str, Any],
     repeat: int,
-    deterministic: bool,
     last_failed: bool,
-    mapping: dict[str, Path],
-    settings: dict[str, Any],
-    split: Any,
-    header: Any,
-    baseline: Path | None,
+    baseline_file: Path | None,
     update_baseline: bool,
-    jobs: int,
-    memory: str | None,
+    workers: dict[str, Any],
     device_runs: int | None,
     shard: str | None,
-    scheduler: str | None,
     cache: Path | None,
     no_cache: bool,
     dense_maps: bool,
     output: Path | None,
     keep: bool,
     reports: dict[str, Path],
+    **judging: Any,
 ) -> None:
     """Generate, launch and judge a suite. CASES are YAML files, or folders of them.
 
@@ -71,70 +72,66 @@ def gate(
     With neither --run nor --call, the built-in CPU emulator stands in for the device.
     """
     from npuverify.cases.suite import load_suite
-    from npuverify.cli.reporting import finish
-    from npuverify.core.errors import InputError
     from npuverify.explore.coverage import coverage
-    from npuverify.report.terminal import show
     from npuverify.report.text import case_lines
     from npuverify.report.wording.gate import run_verdict, suite_verdict
     from npuverify.run.case import RunOptions
     from npuverify.run.folders import HOME, make_folder
     from npuverify.run.judge.options import JudgeOptions
     from npuverify.run.launchers.choice import chosen_launcher
-    from npuverify.run.suite.baseline import Ledger, read_baseline
-    from npuverify.run.suite.runner import Workers, run_suite
-    from npuverify.run.suite.selection import failed_last_time, shard_of
-    from npuverify.run.suite.tasks import parse_size
+    from npuverify.run.suite.baseline import Baseline, read_baseline
+    from npuverify.run.suite.runner import failed_last_time, run_suite
+    from npuverify.run.suite.workers import Workers, shard_of
 
-    if baseline and baseline.resolve() in map(Path.resolve, reports.values()):
-        raise click.UsageError(f"{baseline} is the baseline. Write the report to another file")
+    if baseline_file and baseline_file.resolve() in map(Path.resolve, reports.values()):
+        raise click.UsageError(f"{baseline_file} is the baseline. Write the report to another file")
     is_emulated = "run" not in launching and "call" not in launching
     clashes = {
-        "--update-baseline needs --baseline FILE": update_baseline and not baseline,
+        "--update-baseline needs --baseline FILE": update_baseline and not baseline_file,
         "--device-runs needs --run CMD or --call": device_runs and is_emulated,
         "--cache and --no-cache exclude each other": cache and no_cache,
-        "--map needs --run CMD": mapping and "call" in launching,
+        "--map needs --run CMD": judging["mapping"] and "call" in launching,
     }
     for problem, applies in clashes.items():
         if applies:
             raise InputError(problem)
-    if "third" in settings:
-        settings["third"] = str(Path(settings["third"]).absolute())
-    if deterministic:
-        repeat = max(repeat, 2)
+    if "third" in judging["settings"]:
+        judging["settings"]["third"] = str(Path(judging["settings"]["third"]).absolute())
+    judge = JudgeOptions(**judging)
+    sharing = Workers(**workers)
+    work = output or HOME / "gate"
 
     with _interrupted_by_sigterm(), chosen_launcher(**launching) as launcher:
-        workers = Workers(jobs=jobs, memory=None if memory is None else parse_size(memory), scheduler=scheduler)
         suite = load_suite(paths, names, tags)
         cases = suite.chosen if shard is None else shard_of(suite.chosen, shard)
         if last_failed:
-            cases = failed_last_time(cases, output or HOME / "gate")
-        ledger = None
-        if baseline:
-            entries = read_baseline(baseline, missing_ok=update_baseline)
-            ledger = Ledger(path=baseline, entries=entries, suite=suite, is_update=update_baseline)
+            cases = failed_last_time(cases, work)
+        baseline = None
+        if baseline_file:
+            entries = read_baseline(baseline_file, missing_ok=update_baseline)
+            baseline = Baseline(path=baseline_file, entries=entries, suite=suite, is_update=update_baseline)
         running = RunOptions(
-            work=make_folder(output or HOME / "gate"),
+            work=make_folder(work),
             cache=None if no_cache else make_folder(cache or HOME / "cache"),
-            repeat=repeat,
+            repeat=max(repeat, 2) if judge.deterministic else repeat,
             device_runs=device_runs or 1,
             dense_maps=dense_maps,
             keep=keep,
-            judge=JudgeOptions(
-                settings=settings, mapping=mapping, split=split, header=header, deterministic=deterministic
-            ),
+            judge=judge,
         )
-        ran = run_suite(
+        runs = run_suite(
             cases,
             launcher,
             running,
-            workers=workers,
-            ledger=ledger,
+            workers=sharing,
+            baseline=baseline,
             on_result=lambda run: show(case_lines(run_verdict(run), brief=True)),
         )
-        judged = [case for case, run in zip(cases, ran.runs) if run.judgement]
-        covered = coverage(case for case in judged if case.follows_tiler and split is None and header is None)
-    finish(suite_verdict(ran, covered), reports)
+        judged = [case for case, run in zip(cases, runs) if run.judgement]
+        covered = coverage(
+            case for case in judged if case.follows_tiler and judge.split is None and judge.header is None
+        )
+    finish(suite_verdict(runs, launcher, baseline, covered), reports)
 
 
 @contextmanager

@@ -1,11 +1,14 @@
 """Options that several commands share."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+
+from npuverify.core.errors import InputError
+from npuverify.report.files import is_replaceable
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -14,10 +17,11 @@ FILE = click.Path(path_type=Path, dir_okay=False)
 FOLDER = click.Path(path_type=Path, file_okay=False)
 COUNT = click.IntRange(1)
 REPORTS = {"json": "JSON", "junit": "JUnit XML", "markdown": "Markdown", "html": "one self-contained HTML page"}
+UNITS = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 SHAPE = re.compile(r"[\[(]? *[0-9]{1,18}([ ,x*]+[0-9]{1,18}){0,15}[ ,]*[\])]?")
 
 
-class ReportFile(click.ParamType):
+class _ReportFile(click.ParamType):
     """`--junit cases/*.yaml`, with the report's name forgotten, must not cost a case file."""
 
     name = "file"
@@ -26,8 +30,6 @@ class ReportFile(click.ParamType):
         self.kind = kind
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        from npuverify.report.files import is_replaceable
-
         path = FILE.convert(value, param, ctx)
         assert isinstance(path, Path)
         if not is_replaceable(path, self.kind):
@@ -36,28 +38,13 @@ class ReportFile(click.ParamType):
         for parent in path.parents:
             if parent.is_file():
                 self.fail(f"cannot write {path}: {parent} is a file", param, ctx)
-        others = (
-            [other for kind, other in ctx.meta.get("named reports", {}).items() if kind != self.kind] if ctx else []
-        )
-        if path in others and not path.is_relative_to("/dev"):
+        named = ctx.meta.get("named reports", {}) if ctx else {}
+        if any(other == path for kind, other in named.items() if kind != self.kind) and not path.is_relative_to("/dev"):
             self.fail(f"{path} is named for two reports. Accepted: a file for each", param, ctx)
         return path
 
 
-def reports_named_in(arguments: Sequence[str]) -> dict[str, Path]:
-    """By kind. This does not parse the command line, so it works for one that has a mistake in it too."""
-    arguments = arguments[: arguments.index("--")] if "--" in arguments else arguments
-    if "--help" in arguments or "-h" in arguments:
-        return {}
-    named = {}
-    for argument, following in zip(arguments, [*arguments[1:], ""]):
-        option, equals, value = argument.partition("=")
-        if option.startswith("--") and option[2:] in REPORTS:
-            named[option[2:]] = Path(value if equals else following)
-    return named
-
-
-def stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def _stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -66,25 +53,33 @@ def stacked(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-def _into(group: str) -> dict[str, Any]:
-    """Collects an option, if it is given, in a dict that the command receives as `group`."""
+def _into(group: str, parse: Callable[[Any], Any] = lambda value: value) -> dict[str, Any]:
+    """Collect an option, if it is given, in a dict that the command receives as `group`."""
 
     def collect(ctx: click.Context, option: click.Parameter, value: Any) -> None:
         collected = ctx.params.setdefault(group, {})
         if value is not None:
-            collected[option.name] = value
+            collected[option.name] = parse(value)
 
     return {"expose_value": False, "callback": collect}
 
 
+def _parse_size(text: str) -> int:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT])(?:i?B)?", text, re.IGNORECASE)
+    if not found or not float(found[1]):
+        raise InputError(f"--memory is {text!r}. Accepted: a size such as 512M or 16G")
+    return int(float(found[1]) * UNITS[found[2].upper()])
+
+
+def parse_pairs(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    parsed = dict(pair.partition("=")[::2] for pair in pairs)
+    if len(parsed) < len(pairs) or not all([*parsed, *parsed.values()]):
+        raise click.BadParameter(f"cannot use {', '.join(pairs)}. Accepted: {option.metavar}, with each name once")
+    return parsed
+
+
 def _parse_mapping(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Path]:
-    mapping = {}
-    for pair in pairs:
-        tensor, _, file = pair.partition("=")
-        if not tensor or not file or tensor in mapping:
-            raise click.BadParameter(f"cannot use {', '.join(pairs)}. Accepted: TENSOR=FILE, once for each tensor")
-        mapping[tensor] = Path(file)
-    return mapping
+    return {tensor: Path(file) for tensor, file in parse_pairs(ctx, option, pairs).items()}
 
 
 def parse_shape(ctx: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
@@ -99,7 +94,6 @@ def _parse_split(ctx: click.Context, option: click.Parameter, text: str | None) 
     if text is None:
         return None
     from npuverify.cases.document import parse_inline
-    from npuverify.core.errors import InputError
     from npuverify.tiling.split import parse_splits
 
     try:
@@ -116,7 +110,7 @@ def _read_header(ctx: click.Context, option: click.Parameter, reference: str | N
     return read_header(reference)
 
 
-cases = stacked(
+cases = _stacked(
     click.argument("paths", metavar="CASES...", nargs=-1, required=True, type=PATH),
     click.option(
         "-k", "--name", "names", multiple=True, metavar="PATTERN", help="Only cases with this name; * is a wildcard."
@@ -146,7 +140,7 @@ tiling_header = click.option(
 )
 deterministic = click.option("--deterministic", is_flag=True, help="Fail unless the repeats are bit-identical.")
 dense_maps = click.option("--dense-maps", is_flag=True, help="Also write the derived maps that are over 16 MB.")
-launcher = stacked(
+launcher = _stacked(
     click.option(
         "--run",
         metavar="CMD",
@@ -168,14 +162,25 @@ launcher = stacked(
     ),
     click.option("--timeout", type=float, metavar="SECONDS", help="For each launch.", **_into("launching")),
 )
-json_file = click.option("--json", "json_file", type=ReportFile("json"), help="Also write the report as JSON.")
-reports = stacked(
+workers = _stacked(
+    click.option("-j", "--jobs", type=COUNT, metavar="N", help="Work in N processes.", **_into("workers")),
+    click.option(
+        "--memory",
+        metavar="SIZE",
+        help="For the processes of -j together, such as 16G. Default: half of all.",
+        **_into("workers", _parse_size),
+    ),
+    click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster.", **_into("workers")),
+    click.option("--shard", metavar="I/N", help="Only part I of N, counted from 1."),
+)
+json_file = click.option("--json", "json_file", type=_ReportFile("json"), help="Also write the report as JSON.")
+reports = _stacked(
     *(
-        click.option(f"--{kind}", type=ReportFile(kind), help=f"Also write the report as {form}.", **_into("reports"))
+        click.option(f"--{kind}", type=_ReportFile(kind), help=f"Also write the report as {form}.", **_into("reports"))
         for kind, form in REPORTS.items()
     )
 )
-tolerance = stacked(
+tolerance = _stacked(
     click.option(
         "--rule",
         metavar="RULE",

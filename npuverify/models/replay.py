@@ -30,8 +30,7 @@ from npuverify.operators.registry import function_in_file
 from npuverify.operators.user_code import anchored
 from npuverify.recording.tape import mapped
 from npuverify.report.calls import CallVerdict, ModelVerdict
-from npuverify.run.suite.runner import Workers
-from npuverify.run.suite.selection import shard_of
+from npuverify.run.suite.workers import Workers, shard_of
 
 if TYPE_CHECKING:
     from npuverify.models.formulas import Formula

@@ -21,7 +21,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """Before anything can go wrong, so that no earlier pass outlives this run."""
+    """This runs before anything can go wrong, so that no earlier pass outlives this run."""
     html = early_config.known_args_namespace.npuverify_html
     if html:
         from npuverify.report.files import remove_earlier_report

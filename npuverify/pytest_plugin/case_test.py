@@ -30,7 +30,7 @@ from npuverify.run.launchers.interface import Launcher
 
 
 class Mismatch(pytest.fail.Exception):  # type: ignore[name-defined]
-    """The only failure that a `known_failure` excuses."""
+    """This is the only failure that a `known_failure` excuses."""
 
 
 def parameters_for(marker: pytest.Mark, folder: Path) -> list[Any]:

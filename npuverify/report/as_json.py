@@ -17,14 +17,11 @@ def render(suite: SuiteVerdict) -> str:
 
 
 def dumps(report: Mapping[str, Any]) -> str:
-    """Strict JSON: NaN and the infinities become the strings "nan", "inf" and "-inf", and a complex number "1+2j"."""
+    """The JSON is strict: NaN and the infinities become "nan", "inf" and "-inf", and a complex number "1+2j"."""
     return json.dumps(_strict({"format": FORMAT, **report}), indent=1, allow_nan=False) + "\n"
 
 
 def _case(case: CaseVerdict) -> dict[str, Any]:
-    split = None
-    if case.plan:
-        split = "user" if case.plan.is_from_split else "operator"
     return {
         "name": case.name,
         "verdict": case.verdict,
@@ -37,7 +34,7 @@ def _case(case: CaseVerdict) -> dict[str, Any]:
         "known_failure": case.known_failure,
         "seconds": case.seconds,
         "log": case.log,
-        "split": split,
+        "split": case.plan and ("user" if case.plan.is_from_split else "operator"),
         "tiling": case.tiling,
         "bit_identical": case.bit_identical,
     }

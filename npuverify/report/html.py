@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from npuverify.core import words
-from npuverify.report import digest, pictures, text
+from npuverify.report import pictures, text
 from npuverify.report.verdict import CaseVerdict, SuiteVerdict
 
 # These hold the page to about 2 MB whatever the suite.
@@ -32,9 +32,9 @@ def render_page(template: str, suite: SuiteVerdict, **more: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(words=words, text=text, digest=digest, layout=pictures, log10=log10)
+    environment.globals.update(words=words, text=text, layout=pictures, log10=log10)
     environment.filters["grouped"] = "{:,}".format
-    cases = digest.by_urgency(suite)
+    cases = text.by_urgency(suite)
     detailed = cases[:MAX_DETAILED]
     return environment.get_template(template).render(
         suite=suite,
@@ -47,7 +47,7 @@ def render_page(template: str, suite: SuiteVerdict, **more: Any) -> str:
 
 
 def _drawn(cases: Sequence[CaseVerdict]) -> list[list[str]]:
-    """For each case, the tensors that get pictures. Every case's first fault comes before any case's second."""
+    """Name the tensors of each case that get pictures. Every case's first fault comes before any case's second."""
     faults = []
     for number, case in enumerate(cases):
         diagnosed = [tensor for tensor in case.tensors if tensor.diagnosis]
@@ -62,5 +62,5 @@ def _shown(value: object) -> object:
     if isinstance(value, float):
         return round(value, 2)  # a coordinate; figures come formatted
     if isinstance(value, str) and not isinstance(value, Markup):
-        return digest.clipped(words.printable(value), LONGEST_TEXT)
+        return text.clipped(words.printable(value), LONGEST_TEXT)
     return value

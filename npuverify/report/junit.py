@@ -4,8 +4,7 @@ from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from npuverify.core.words import printable
-from npuverify.report.digest import finding
-from npuverify.report.text import case_text, status
+from npuverify.report.text import case_text, finding, status
 from npuverify.report.verdict import CaseVerdict, SuiteVerdict
 
 TAGS = {"fail": "failure", "error": "error", "known": "skipped"}

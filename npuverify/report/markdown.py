@@ -7,8 +7,7 @@ import re
 from collections.abc import Sequence
 
 from npuverify.core import words
-from npuverify.report.digest import by_urgency, clipped, finding
-from npuverify.report.text import case_text, status, tally
+from npuverify.report.text import by_urgency, case_text, clipped, finding, status, tally
 from npuverify.report.verdict import CaseVerdict, SuiteVerdict
 
 # Each part has its share of the 65,536 characters that GitHub allows a comment.
@@ -69,5 +68,5 @@ def _code(text: str, most: int) -> str:
 
 
 def _backticks(text: str) -> str:
-    """A longer run than any in `text`."""
+    """Return a longer run than any in `text`."""
     return max(re.findall("`+", text), key=len, default="") + "`"

@@ -21,13 +21,13 @@ TOOLTIPS = 48  # one on every cell would make up most of the page
 
 
 @dataclass(frozen=True)
-class Axis:
+class GridAxis:
     title: str
     labels: Sequence[str]  # one for each cell
     marked: int | None = None
 
     def ticks(self, most: int) -> list[int]:
-        """Evenly spaced cells, with room left for the marked one."""
+        """Choose evenly spaced cells, with room left for the marked one."""
         step = 1 << (ceil_div(len(self.labels), most) - 1).bit_length()
         even = range(0, len(self.labels), step)
         if self.marked is None:
@@ -38,12 +38,12 @@ class Axis:
 @dataclass(frozen=True)
 class Grid:
     counts: Sequence[Sequence[int]]  # [row][column]; negative where there is nothing to count
-    rows: Axis
-    columns: Axis
+    rows: GridAxis
+    columns: GridAxis
     caption: str
 
     def shades(self) -> list[tuple[str, str, str]]:
-        """Each shade's class, its entry in the legend, and its cells as one SVG path."""
+        """Give each shade's class, its entry in the legend, and its cells as one SVG path."""
         peak = max(map(max, self.counts))
 
         def shade(count: int) -> str:
@@ -60,19 +60,31 @@ class Grid:
         return [(name, _range(list(counts)), paths[name]) for name, counts in groupby(distinct, shade)]
 
     def hottest(self) -> list[tuple[int, int, int]]:
-        """As (count, row, column)."""
+        """Each cell is (count, row, column)."""
         cells = ((count, y, x) for y, row in enumerate(self.counts) for x, count in enumerate(row) if count > 0)
         return nlargest(TOOLTIPS, cells, key=lambda cell: cell[0])
 
 
-def _range(counts: Sequence[int]) -> str:
-    low = counts[0]
-    high = counts[-1]
-    if high < 0:
-        return "no tile"
-    if high == 0:
-        return "none"
-    return f"{low:,}" if low == high else f"{low:,}-{high:,}"
+class Allocation(NamedTuple):
+    name: str
+    offset: int
+    used: int
+    reserved: int
+    copies: int = 1
+    wrong: bool = False
+
+
+class MemoryMap(NamedTuple):
+    title: str
+    caption: str
+    capacity: int
+    lanes: dict[str, list[Allocation]]  # blocks in different lanes overlay each other
+
+    @property
+    def span(self) -> int:
+        """More bytes than `capacity` are drawn if a block overruns it."""
+        ends = [block.offset + max(block.used, block.reserved) for lane in self.lanes.values() for block in lane]
+        return max(1, self.capacity, *ends)
 
 
 def core_grid(diagnosis: Diagnosis) -> Grid | None:
@@ -81,14 +93,14 @@ def core_grid(diagnosis: Diagnosis) -> Grid | None:
         return None
     suspect = diagnosis.suspects[0].core if diagnosis.suspects else None
     numbers = range(len(pictures.by_core))
-    cores = Axis("core", list(map(str, numbers)), suspect if suspect in numbers else None)
+    cores = GridAxis("core", list(map(str, numbers)), suspect if suspect in numbers else None)
     stage = f"Stage {diagnosis.stage}. " if diagnosis.stage else ""
     if not any(pictures.by_tile):
         counts = [[count] for count in pictures.by_core]
         caption = f"{stage}The wrong elements cannot be put down to tiles."
-        return Grid(counts, cores, Axis("tile", ["any"]), caption + _sampling_note(pictures))
+        return Grid(counts, cores, GridAxis("tile", ["any"]), caption + _sampling_note(pictures))
     step = pictures.tiles_per_bin
-    tiles = Axis("tile", [f"{column * step:,}" for column in range(len(pictures.by_tile[0]))])
+    tiles = GridAxis("tile", [f"{column * step:,}" for column in range(len(pictures.by_tile[0]))])
     caption = f"{stage}A cell is {words.count(step, 'tile')} of one core."
     return Grid(pictures.by_tile, cores, tiles, caption + _sampling_note(pictures))
 
@@ -103,15 +115,47 @@ def tensor_grid(pictures: Pictures, spec: Spec) -> Grid | None:
 
     if len(spec.shape) < 2 or not pictures.column_axes:
         folded = "The one axis is" if len(spec.shape) < 2 else "All axes together are"
-        rows = Axis("row", [str(row) for row in first_rows])
-        columns = Axis("column", [f"{column:,}" for column in first_columns])
+        rows = GridAxis("row", [str(row) for row in first_rows])
+        columns = GridAxis("column", [f"{column:,}" for column in first_columns])
         caption = f"{folded} folded into rows. {caption}"
     else:
         names = spec.axes or [f"axis {number}" for number in range(len(spec.shape))]
         cut = -pictures.column_axes
-        rows = Axis(", ".join(names[:cut]), [_position(row, spec.shape[:cut]) for row in first_rows])
-        columns = Axis(", ".join(names[cut:]), [_position(column, spec.shape[cut:]) for column in first_columns])
+        rows = GridAxis(", ".join(names[:cut]), [_position(row, spec.shape[:cut]) for row in first_rows])
+        columns = GridAxis(", ".join(names[cut:]), [_position(column, spec.shape[cut:]) for column in first_columns])
     return Grid(pictures.error_map, rows, columns, caption + _sampling_note(pictures))
+
+
+def ub_map(plan: Plan) -> MemoryMap:
+    lanes: dict[str, list[Allocation]] = {}
+    for offset, buffer in plan.ub_map():
+        nbytes = buffer.copies * buffer.pitch
+        lanes.setdefault(buffer.phase, []).append(Allocation(buffer.name, offset, nbytes, nbytes, buffer.copies))
+    caption = f"{plan.ub_used:,} of {plan.ub_bytes:,} bytes on each core."
+    return MemoryMap("UB", caption if lanes else "The plan declares no buffer.", plan.ub_bytes, lanes)
+
+
+def workspace_map(plan: Plan, failed: Collection[str]) -> MemoryMap:
+    """`failed` holds the names of the tensors that fail."""
+    blocks = [
+        Allocation(
+            region.name, region.offset, region.nbytes, region.reserved, wrong=f"workspace.{region.name}" in failed
+        )
+        for region in sorted(plan.regions, key=lambda region: region.offset)
+    ]
+    caption = f"{plan.workspace_bytes:,} bytes, {plan.user_workspace:,} of them the user's. "
+    caption += "Offsets are from the user pointer." if blocks else "The plan declares no region."
+    return MemoryMap("Workspace", caption, plan.user_workspace, {"": blocks} if blocks else {})
+
+
+def _range(counts: Sequence[int]) -> str:
+    low = counts[0]
+    high = counts[-1]
+    if high < 0:
+        return "no tile"
+    if high == 0:
+        return "none"
+    return f"{low:,}" if low == high else f"{low:,}-{high:,}"
 
 
 def _position(flat: int, shape: tuple[int, ...]) -> str:
@@ -122,45 +166,3 @@ def _position(flat: int, shape: tuple[int, ...]) -> str:
 
 def _sampling_note(pictures: Pictures) -> str:
     return " The counts are scaled up from a sample of the wrong elements." if pictures.sampled else ""
-
-
-class Block(NamedTuple):
-    name: str
-    offset: int
-    used: int
-    reserved: int
-    copies: int = 1
-    wrong: bool = False
-
-
-class MemoryMap(NamedTuple):
-    title: str
-    caption: str
-    capacity: int
-    lanes: dict[str, list[Block]]  # blocks in different lanes overlay each other
-
-    @property
-    def span(self) -> int:
-        """The bytes that are drawn: more than `capacity` if a block overruns it."""
-        ends = [block.offset + max(block.used, block.reserved) for lane in self.lanes.values() for block in lane]
-        return max(1, self.capacity, *ends)
-
-
-def ub_map(plan: Plan) -> MemoryMap:
-    lanes: dict[str, list[Block]] = {}
-    for offset, buffer in plan.ub_map():
-        nbytes = buffer.copies * buffer.pitch
-        lanes.setdefault(buffer.phase, []).append(Block(buffer.name, offset, nbytes, nbytes, buffer.copies))
-    caption = f"{plan.ub_used:,} of {plan.ub_bytes:,} bytes on each core."
-    return MemoryMap("UB", caption if lanes else "The plan declares no buffer.", plan.ub_bytes, lanes)
-
-
-def workspace_map(plan: Plan, failed: Collection[str]) -> MemoryMap:
-    """`failed` holds the names of the tensors that fail."""
-    blocks = [
-        Block(region.name, region.offset, region.nbytes, region.reserved, wrong=f"workspace.{region.name}" in failed)
-        for region in sorted(plan.regions, key=lambda region: region.offset)
-    ]
-    caption = f"{plan.workspace_bytes:,} bytes, {plan.user_workspace:,} of them the user's. "
-    caption += "Offsets are from the user pointer." if blocks else "The plan declares no region."
-    return MemoryMap("Workspace", caption, plan.user_workspace, {"": blocks} if blocks else {})

@@ -1,13 +1,12 @@
 """A plan for people and for scripts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from textwrap import wrap
 from typing import Any
 
 from npuverify.cases.model import Case
 from npuverify.core import words
-from npuverify.report.hazards import hazard_json
 from npuverify.report.terminal import STYLES, Line, columns
 from npuverify.tiling.facts import Hazard
 from npuverify.tiling.loops import Loop, count_tiles
@@ -29,21 +28,6 @@ def plan_json(case: Case, plan: Plan, hazards: Sequence[Hazard]) -> dict[str, An
         "buffers": [_buffer_json(offset, buffer) for offset, buffer in plan.ub_map()],
         "stages": [_stage_json(stage) for stage in plan.stages],
     }
-
-
-def _buffer_json(offset: int, buffer: Buffer) -> dict[str, Any]:
-    return {
-        "offset": offset,
-        "name": buffer.name,
-        "nbytes": buffer.nbytes,
-        "copies": buffer.copies,
-        "phase": buffer.phase,
-    }
-
-
-def _stage_json(stage: Stage) -> dict[str, Any]:
-    cores = [{"core": core, "units": stage.units(core), "tiles": stage.count(core)} for core in range(len(stage.split))]
-    return {"name": stage.name, "unit": stage.unit, "balance": _balance(stage), "cores": cores}
 
 
 def plan_lines(case: Case, plan: Plan, hazards: Sequence[Hazard], brief: bool) -> Iterator[Line]:
@@ -68,7 +52,26 @@ def plan_lines(case: Case, plan: Plan, hazards: Sequence[Hazard], brief: bool) -
     yield from ([(f"  warning {hazard.id}, results unchanged: {hazard.message}.", "dim")] for hazard in warnings)
 
 
-def _values(title: str, values: Any) -> Iterator[Line]:
+def hazard_json(hazard: Hazard) -> dict[str, Any]:
+    return {"id": hazard.id, "severity": hazard.severity, "where": hazard.where, "message": hazard.message}
+
+
+def _buffer_json(offset: int, buffer: Buffer) -> dict[str, Any]:
+    return {
+        "offset": offset,
+        "name": buffer.name,
+        "nbytes": buffer.nbytes,
+        "copies": buffer.copies,
+        "phase": buffer.phase,
+    }
+
+
+def _stage_json(stage: Stage) -> dict[str, Any]:
+    cores = [{"core": core, "units": stage.units(core), "tiles": stage.count(core)} for core in range(len(stage.split))]
+    return {"name": stage.name, "unit": stage.unit, "balance": _balance(stage), "cores": cores}
+
+
+def _values(title: str, values: Mapping[str, Any]) -> Iterator[Line]:
     if values:
         yield [(f"  {title}", "bold")]
         shown = {
@@ -117,7 +120,7 @@ def _span(loop: Loop) -> str:
 
 
 def _balance(stage: Stage) -> float:
-    """The mean share over the largest: 1 when no core waits for another."""
+    """This is the mean share over the largest, so it is 1 when no core waits for another."""
     shares = [stage.units(core) for core in range(len(stage.split))]
     return sum(shares) / (len(shares) * max(shares)) if any(shares) else 0.0
 

@@ -27,20 +27,6 @@ def show(lines: Iterable[Line]) -> None:
             _silence(sys.stdout)
 
 
-def _silence(stream: TextIO) -> None:
-    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-
-
-def _show_wrapped(pieces: list[tuple[str, str]]) -> None:
-    """At word boundaries, under the line's own indent."""
-    from rich.padding import Padding
-    from rich.text import Text
-
-    text = Text.assemble(*pieces, overflow="fold")
-    indent = len(text.plain) - len(text.plain.lstrip(" "))
-    _console().print(Padding(text[indent:], (0, 0, 0, indent), expand=False))
-
-
 def say(text: str, style: str = "") -> None:
     show([[(text, style)]])
 
@@ -52,15 +38,15 @@ def complain(text: str) -> None:
         _silence(sys.stderr)
 
 
-def columns(rows: list[list[str]], indent: int = 4) -> Iterator[list[tuple[str, str]]]:
-    """A table whose first row is its heading. Nothing is ever cut short."""
+def columns(rows: list[list[str]], indent: int = 4) -> Iterator[Line]:
+    """The first row is the heading. Nothing is ever cut short."""
     widths = [max(map(len, column)) for column in zip(*rows)]
     for number, row in enumerate(rows):
         yield [((" " * indent + "  ".join(map(str.ljust, row, widths))).rstrip(), "" if number else "dim")]
 
 
 class Bars:
-    """A watcher for `core.progress`. Loops may nest; lines that are printed meanwhile scroll above the bars."""
+    """This watches `core.progress`. Loops may nest, and lines that are printed meanwhile scroll above the bars."""
 
     def __init__(self) -> None:
         self._display: Any = None
@@ -92,6 +78,20 @@ class Bars:
         self._display = self._display or Progress(*parts, console=_console(), transient=True)
         self._display.start()
         return self._display
+
+
+def _show_wrapped(pieces: Line) -> None:
+    """It wraps at word boundaries, under the line's own indent."""
+    from rich.padding import Padding
+    from rich.text import Text
+
+    text = Text.assemble(*pieces, overflow="fold")
+    indent = len(text.plain) - len(text.plain.lstrip(" "))
+    _console().print(Padding(text[indent:], (0, 0, 0, indent), expand=False))
+
+
+def _silence(stream: TextIO) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 @cache

@@ -14,6 +14,7 @@ NATURES = {
     "rounding": "This is rounding, not logic.",
     "unknown": "This may be logic or rounding.",
 }
+URGENCY = ("fail", "error", "known", "pass")
 MAX_SUSPECTS_SHOWN = 3
 CORES_IN_A_GROUP = 8
 
@@ -67,19 +68,28 @@ def tally(suite: SuiteVerdict) -> str:
     return text
 
 
+def by_urgency(suite: SuiteVerdict) -> list[CaseVerdict]:
+    return sorted(suite.cases, key=lambda case: URGENCY.index(status(case)))
+
+
+def finding(case: CaseVerdict) -> str:
+    """This one line stands for a case in a table."""
+    return case.known_failure or (case.summary[0].partition("\n")[0] if case.summary else "")
+
+
+def clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 3] + "..."
+
+
 def advice(diagnosis: Diagnosis) -> str:
     return f"{NATURES[diagnosis.nature]} Try next: {diagnosis.experiment}"
 
 
 def number_text(number: Number) -> str:
-    """With enough digits that two different numbers never read alike."""
+    """It has enough digits that two different numbers never read alike."""
     if isinstance(number, int):
         return str(number)
     return f"{number:.9g}" if _fits_float32(number) else str(number).strip("()")
-
-
-def _fits_float32(number: float | complex) -> bool:
-    return all(frexp(part)[0] * 2**24 % 1 == 0 for part in (number.real, number.imag))
 
 
 def element_text(element: Element) -> str:
@@ -99,6 +109,12 @@ def figures(tensor: TensorVerdict) -> str:
     return text
 
 
+def warnings_of(verdict: CaseVerdict) -> list[str]:
+    """A caller that prints no report of a pass must still show these."""
+    of_tensors = [f"{tensor.name}: {warning}" for tensor in verdict.tensors for warning in tensor.warnings]
+    return of_tensors + [note.removeprefix("warning: ") for note in verdict.notes if note.startswith("warning: ")]
+
+
 def _diagnosis_lines(diagnosis: Diagnosis) -> Iterator[Line]:
     yield [(f"  {advice(diagnosis)}", "cyan")]
     if diagnosis.pictures.by_core:
@@ -110,7 +126,7 @@ def _diagnosis_lines(diagnosis: Diagnosis) -> Iterator[Line]:
 
 
 def _core_strip(diagnosis: Diagnosis) -> Line:
-    """One mark for each core, in groups."""
+    """Each core gets one mark."""
     by_core = diagnosis.pictures.by_core
     first_suspect = diagnosis.suspects[0].core if diagnosis.suspects else None
     line = [(f"  Cores 0-{len(by_core) - 1}:", "")]
@@ -145,7 +161,5 @@ def _tensor_lines(tensor: TensorVerdict) -> Iterator[Line]:
         yield [(f"    from {tensor.file}", "dim")]
 
 
-def warnings_of(verdict: CaseVerdict) -> list[str]:
-    """For a caller who reads no report of a pass."""
-    of_tensors = [f"{tensor.name}: {warning}" for tensor in verdict.tensors for warning in tensor.warnings]
-    return of_tensors + [note.removeprefix("warning: ") for note in verdict.notes if note.startswith("warning: ")]
+def _fits_float32(number: float | complex) -> bool:
+    return all(frexp(part)[0] * 2**24 % 1 == 0 for part in (number.real, number.imag))

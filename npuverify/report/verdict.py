@@ -85,7 +85,7 @@ class CaseVerdict:
         return self.verdict == "pass"
 
     def __bool__(self) -> bool:
-        """So that `assert compare(...)` cannot pass on a failure."""
+        """`assert compare(...)` must not pass on a failure."""
         return self.passed
 
 

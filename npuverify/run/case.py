@@ -13,26 +13,27 @@ from npuverify.core.errors import EXPECTED, InputError, describe
 from npuverify.core.files import checksum
 from npuverify.dumps.loose import locate
 from npuverify.run import folders
-from npuverify.run.cache import definition, load_or_generate, written
+from npuverify.run.cache import load_or_generate, write_and_reopen
+from npuverify.run.digests import definition
 from npuverify.run.emulation import HazardError
 from npuverify.run.judge.files import judge_files
 from npuverify.run.judge.options import JudgeOptions
 from npuverify.run.launchers.interface import Launch, Launcher, LaunchError
 from npuverify.run.launchers.log import last_words
-from npuverify.run.levels import Recorded, drifts
+from npuverify.run.levels import BaselineEntry, drifts
 from npuverify.run.result import CaseRun, RunError
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    """What all cases of a run share. Its paths are absolute."""
+    """All cases of a run share these. The paths are absolute."""
 
     work: Path
     cache: Path | None = None
     repeat: int = 1
     device_runs: int = 1
     dense_maps: bool = False
-    keep: bool = False  # the tensors of a case that passes
+    keep: bool = False  # whether the tensors of a passing case stay on disk
     judge: JudgeOptions = field(default_factory=JudgeOptions)
 
     def __post_init__(self) -> None:
@@ -48,7 +49,7 @@ def run_case(
     launcher: Launcher,
     options: RunOptions,
     *,
-    recorded: Recorded | None = None,
+    recorded: BaselineEntry | None = None,
     built: Bundle | None = None,
     folder: Path | None = None,
 ) -> CaseRun:
@@ -64,13 +65,14 @@ def run_case(
         folder = folder or options.work / case.name
         with folders.case_folder(folder):
             if built:
-                bundle = written(built, folder / "golden", options.dense_maps)
+                bundle = write_and_reopen(built, folder / "golden", options.dense_maps)
             else:
                 bundle, cached = load_or_generate(case, folder / "golden", options.cache, options.dense_maps)
                 run = replace(run, cached=cached)
-            run = _launched(run, bundle, launcher, options, folder / "golden")
-            if recorded and recorded.definition == run.definition:
-                run = _against_baseline(run, recorded, launcher)
+            run = _launch_and_judge(run, bundle, launcher, options, folder / "golden")
+            if recorded and recorded.definition == run.definition and run.judgement and run.outcome == "pass":
+                is_other = recorded.emulated != launcher.is_emulator
+                run = replace(run, drifts=drifts(run.judgement, recorded), baseline_is_of_other_kind=is_other)
             if run.outcome == "pass" and not options.keep:
                 folders.remove(folder, folders.TENSORS)
     except HazardError as error:
@@ -80,9 +82,9 @@ def run_case(
     return replace(run, seconds=time.monotonic() - started)
 
 
-def _launched(run: CaseRun, bundle: Bundle, launcher: Launcher, options: RunOptions, golden: Path) -> CaseRun:
+def _launch_and_judge(run: CaseRun, bundle: Bundle, launcher: Launcher, options: RunOptions, golden: Path) -> CaseRun:
     """A repeat that ends badly is the last. Those before it are judged all the same."""
-    seal = {} if launcher.is_emulator else _checksums(golden)
+    sums = {} if launcher.is_emulator else {file: checksum(file) for file in golden.rglob("*") if file.is_file()}
     places = []
     logs = []
     error = None
@@ -91,7 +93,7 @@ def _launched(run: CaseRun, bundle: Bundle, launcher: Launcher, options: RunOpti
         launch = Launch(golden=golden, folder=folder, log=folder.with_suffix(".log"), repeat=repeat)
         logs.append(launch.log)
         try:
-            places.append(_launch_once(bundle, launcher, launch, options, seal))
+            places.append(_launch_once(bundle, launcher, launch, options, sums))
         except HazardError:
             raise
         except EXPECTED as problem:
@@ -114,12 +116,12 @@ def _launched(run: CaseRun, bundle: Bundle, launcher: Launcher, options: RunOpti
 
 
 def _launch_once(
-    bundle: Bundle, launcher: Launcher, launch: Launch, options: RunOptions, seal: dict[Path, str]
+    bundle: Bundle, launcher: Launcher, launch: Launch, options: RunOptions, sums: dict[Path, str]
 ) -> Path:
     launch.folder.mkdir()
     with nullcontext(0) if launcher.is_emulator else folders.device_slot(options.work, options.device_runs) as slot:
         place = launcher.launch(bundle, replace(launch, slot=slot))
-    for file, digest in seal.items():
+    for file, digest in sums.items():
         if not file.is_file() or checksum(file) != digest:
             raise InputError(f"the launcher changed {file}. It may only read {{golden}}, and write to {{out}}")
     for file in options.judge.mapping.values():
@@ -127,17 +129,6 @@ def _launch_once(
     return place
 
 
-def _checksums(folder: Path) -> dict[Path, str]:
-    return {file: checksum(file) for file in folder.rglob("*") if file.is_file()}
-
-
 def _run_error(problem: BaseException, repeat: int | None) -> RunError:
     mishap = problem.kind if isinstance(problem, LaunchError) else None
     return RunError(message=describe(problem), mishap=mishap, repeat=repeat)
-
-
-def _against_baseline(run: CaseRun, recorded: Recorded, launcher: Launcher) -> CaseRun:
-    if run.judgement is None or run.outcome != "pass":
-        return run
-    is_of_other_kind = recorded.emulated != launcher.is_emulator
-    return replace(run, drifts=drifts(run.judgement, recorded), baseline_is_of_other_kind=is_of_other_kind)

@@ -47,7 +47,7 @@ class Emulation:
     specs: Mapping[str, Spec] = field(default_factory=dict)  # of the outputs
 
     def write(self, folder: str | PathLike[str]) -> None:
-        """As a device would: <tensor>.bin, and workspace.bin from the user pointer on if the launch uses it.
+        """Write <tensor>.bin as a device would, and workspace.bin from the user pointer on if the launch uses it.
 
         Only files that an earlier emulation wrote are replaced.
         """
@@ -71,27 +71,6 @@ class Emulation:
                     file.seek(region.offset)
                     file.write(self.regions[region.name].view(np.uint8).data)
         mark_as_emulated(folder, [folder / f"{name}.bin" for name in names])
-
-
-def write_tensor(file: Path, values: np.ndarray, spec: Spec | None) -> None:
-    """As the device holds it: in its layout, and with small types packed."""
-    spec = spec or Spec(values.dtype.name, values.shape)
-    file.write_bytes(to_device(to_stored(values, spec), spec.type).data)
-
-
-def clear_for_emulation(folder: Path, tensors: Iterable[str]) -> None:
-    """Remove what an earlier emulation wrote. Refuse the folder if another dump of these tensors is in the way."""
-    place = folder.resolve()
-    if (place.name in ("input", "output") and (place.parent / GOLDEN).exists()) or (place / MANIFEST).exists():
-        raise InputError(f"{folder}: is part of a bundle, whose goldens a dump could overwrite. Choose another folder")
-    for file in (folder / f"{name}.bin" for name in tensors):
-        if (file.exists() or file.is_symlink()) and not is_emulated(file):
-            raise InputError(
-                f"{file}: exists and is not as the emulator wrote it. It may be a device's dump, so it is left alone. "
-                "Remove it, or choose another folder"
-            )
-    for file in filter(is_emulated, list(folder.glob("*.bin"))):
-        file.unlink()
 
 
 def emulate(bundle: Bundle, *, order: int | None = None, fault: Fault | None = None) -> Emulation:
@@ -125,8 +104,29 @@ def runnable_plan(case: Case) -> Plan:
     return case.tiler_plan()
 
 
+def write_tensor(file: Path, values: np.ndarray, spec: Spec | None) -> None:
+    """Write it as the device holds it: in its layout, and with small types packed."""
+    spec = spec or Spec(values.dtype.name, values.shape)
+    file.write_bytes(to_device(to_stored(values, spec), spec.type).data)
+
+
+def clear_for_emulation(folder: Path, tensors: Iterable[str]) -> None:
+    """Remove what an earlier emulation wrote. Refuse the folder if another dump of these tensors is in the way."""
+    place = folder.resolve()
+    if (place.name in ("input", "output") and (place.parent / GOLDEN).exists()) or (place / MANIFEST).exists():
+        raise InputError(f"{folder}: is part of a bundle, whose goldens a dump could overwrite. Choose another folder")
+    for file in (folder / f"{name}.bin" for name in tensors):
+        if (file.exists() or file.is_symlink()) and not is_emulated(file):
+            raise InputError(
+                f"{file}: exists and is not as the emulator wrote it. It may be a device's dump, so it is left alone. "
+                "Remove it, or choose another folder"
+            )
+    for file in filter(is_emulated, list(folder.glob("*.bin"))):
+        file.unlink()
+
+
 def _outputs_at_launch(bundle: Bundle, plan: Plan) -> dict[str, np.ndarray]:
-    """At their full capacity. One that is written in place holds its input."""
+    """Each has its full capacity. One that is written in place holds its input."""
     outputs = blank_outputs(plan, bundle.case.output_specs)
     return outputs | {name: target.before.load().copy() for name, target in bundle.outputs.items() if target.before}
 

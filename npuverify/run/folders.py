@@ -1,6 +1,7 @@
 """The work folder, in which each case has a folder for its golden, its dumps and its logs, and the locks on those.
 
-The system drops a lock when its holder dies, so none is ever left stale.
+The system drops a lock when its holder dies, so none is ever left stale. The package filelock is no help on a file
+system without locks: it either raises, or deletes the lock file, which here also marks a case's folder.
 """
 
 import errno
@@ -27,7 +28,7 @@ NO_LOCKS_HERE = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 def make_folder(folder: Path) -> Path:
-    """Absolute, since a worker may run elsewhere."""
+    """The path that is returned is absolute, since a worker may run elsewhere."""
     folder.mkdir(parents=True, exist_ok=True)
     ignore = folder.parent / ".gitignore"
     if folder.parent.name == HOME.name and not ignore.exists():
@@ -37,7 +38,7 @@ def make_folder(folder: Path) -> Path:
 
 @contextmanager
 def case_folder(folder: Path) -> Iterator[None]:
-    """Cleared of the last run and locked, so that two jobs never judge each other's dumps."""
+    """Lock the folder and clear it of the last run, so that two jobs never judge each other's dumps."""
     folder.mkdir(parents=True, exist_ok=True)
     if any(folder.iterdir()) and not (folder / MARK).exists():
         raise InputError(f"{folder}: was not made by `npuverify gate`, so it is left alone. Choose another -o")
@@ -85,7 +86,7 @@ def _try_to_lock(file: Path, held: ExitStack) -> bool:
 
 
 def _try_to_lock_on_this_machine(file: Path, held: ExitStack) -> bool:
-    """For NFS without lockd, and its like. Only one process can bind a name in Linux's abstract namespace."""
+    """This serves NFS without lockd. Only one process can bind a name in Linux's abstract namespace."""
     name = b"\0npuverify-" + xxhash.xxh3_128_hexdigest(bytes(file.resolve())).encode()
     try:
         held.enter_context(socket.socket(socket.AF_UNIX)).bind(name)

@@ -1,40 +1,43 @@
 """A case's error levels, as a baseline records them, and what counts as growth beyond them."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from math import inf, sqrt
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from npuverify.comparison.tensor import TensorResult
 from npuverify.core.errors import InputError
+from npuverify.core.target import Grade
 from npuverify.run.judge.judgement import Judgement
 
 GROWTH = 2
 CHANCE_ELEMENTS = 4  # reordered sums can multiply the error of so many
 LARGEST = 1e300  # JSON has no infinity
 
-
-@dataclass(frozen=True)
-class Level:
-    limit_used_rms: float
-    rmse: float
-    grade: str | None = None
+Error = Annotated[float, Meta(ge=0, le=LARGEST)]
 
 
-@dataclass(frozen=True)
-class Recorded:
-    """One case of a baseline."""
+class ErrorLevel(Struct, frozen=True, omit_defaults=True):
+    limit_used_rms: Error
+    rmse: Error
+    grade: Grade | None = None
+
+
+class BaselineEntry(Struct, frozen=True):
+    """This is one line of a baseline file, as docs/gate.md describes it. Never rename a field, here or in a level."""
 
     definition: str
     file: str  # of the case, from the baseline's folder
     emulated: bool
-    outputs: Mapping[str, Level]
+    outputs: Annotated[dict[str, ErrorLevel], Meta(min_length=1)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Drift:
     output: str
-    before: Level
-    now: Level
+    before: ErrorLevel
+    now: ErrorLevel
     has_grown: bool
 
     @property
@@ -52,12 +55,12 @@ class Drift:
         return inf if self.now.rmse else 1
 
 
-def levels(judgement: Judgement) -> dict[str, Level]:
-    """To three digits, so that an update which changes nothing makes no diff."""
+def levels(judgement: Judgement) -> dict[str, ErrorLevel]:
+    """They have three digits, so that an update which changes nothing makes no diff."""
     return {tensor.name: _level(tensor.result) for tensor in judgement.outputs}
 
 
-def drifts(judgement: Judgement, recorded: Recorded) -> list[Drift]:
+def drifts(judgement: Judgement, recorded: BaselineEntry) -> list[Drift]:
     names = [tensor.name for tensor in judgement.outputs]
     if set(names) != recorded.outputs.keys():
         raise InputError(
@@ -72,11 +75,11 @@ def drifts(judgement: Judgement, recorded: Recorded) -> list[Drift]:
     return found
 
 
-def _level(result: TensorResult) -> Level:
-    return Level(_rounded(result.statistics.limit_used_rms), _rounded(result.statistics.rmse), result.grade)
+def _level(result: TensorResult) -> ErrorLevel:
+    return ErrorLevel(_rounded(result.statistics.limit_used_rms), _rounded(result.statistics.rmse), result.grade)
 
 
-def _has_grown(result: TensorResult, before: Level) -> bool:
+def _has_grown(result: TensorResult, before: ErrorLevel) -> bool:
     """What a few elements could explain is taken off.
 
     RMSE must have grown too: a release that tightens a bound raises the share used of it, but no error.

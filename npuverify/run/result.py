@@ -43,12 +43,12 @@ class CaseRun:
 
     @property
     def is_whole(self) -> bool:
-        """Every launch was judged."""
+        """Whether every launch was judged."""
         return self.error is None and not (self.judgement and self.judgement.lost_repeats)
 
     @property
     def is_excused(self) -> bool:
-        """An error never is: a broken launcher or a missing device would look just the same."""
+        """`known_failure` never excuses an error: a broken launcher or a missing device would look just the same."""
         return self.known_failure is not None and self.mismatched and self.is_whole
 
     @property

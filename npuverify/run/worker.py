@@ -3,11 +3,11 @@
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, suppress
 from math import inf
 from multiprocessing import Pipe
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -45,7 +45,7 @@ class Worker:
 
     def submit(self, function: Callable[..., object], *arguments: object) -> None:
         """Begin a call, whose `result` must be taken before the next."""
-        if self._process is None or self._process.poll() is not None:
+        if self._has_ended():
             self._start()
         with suppress(ConnectionError):  # It has died, which `result` reports.
             self._pipe.send((function, arguments))
@@ -59,10 +59,6 @@ class Worker:
         if isinstance(answer, InputError):
             raise answer
         return answer
-
-    def fileno(self) -> int:
-        """With this, `multiprocessing.connection.wait` tells which of several workers has a result."""
-        return self._pipe.fileno()
 
     def dismiss(self) -> None:
         """Tell an idle worker to exit, without waiting for that."""
@@ -83,6 +79,10 @@ class Worker:
         self._process = None
         self._cleanup.close()
 
+    def _has_ended(self) -> bool:
+        """A child of the worker may hold the pipe open after the worker has died, so the pipe cannot tell."""
+        return self._process is None or self._process.poll() is not None
+
     def _start(self) -> None:
         self.kill()
         self._pipe, theirs = Pipe()
@@ -96,11 +96,10 @@ class Worker:
             )
 
     def _receive(self, timeout: float | None) -> Any:
-        """A child of the worker may hold the pipe open after the worker has died, so the process is watched too."""
         assert self._process is not None
         deadline = time.monotonic() + (timeout or inf)
         while True:
-            has_ended = self._process.poll() is not None
+            has_ended = self._has_ended()
             if self._pipe.poll(min(LIFE_CHECK_SECONDS, max(0, deadline - time.monotonic()))):
                 with suppress(EOFError, OSError):
                     return self._pipe.recv()
@@ -110,6 +109,14 @@ class Worker:
                 raise ended_with(self.who, self._process.wait())
             if time.monotonic() >= deadline:
                 raise timed_out(self.who, timeout)
+
+
+def wait_for_any(workers: Collection[Worker]) -> list[Worker]:
+    """Wait until a call has ended, and return the workers whose `result` can be taken."""
+    while True:
+        ready = wait([worker._pipe for worker in workers], LIFE_CHECK_SECONDS)
+        if done := [worker for worker in workers if worker._pipe in ready or worker._has_ended()]:
+            return done
 
 
 def _serve(pipe: Connection) -> None:

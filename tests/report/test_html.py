@@ -11,7 +11,7 @@ import npuverify
 from npuverify.core.tensor import Spec
 from npuverify.diagnose.findings import Pictures
 from npuverify.report import html
-from npuverify.report.pictures import Axis, Grid, core_grid, tensor_grid, workspace_map
+from npuverify.report.pictures import Grid, GridAxis, core_grid, tensor_grid, workspace_map
 from npuverify.report.verdict import CaseVerdict, SuiteVerdict, TensorVerdict
 from npuverify.tiling.plan import Region
 
@@ -101,7 +101,7 @@ def test_a_large_suite_is_bounded_and_says_so(crowded):
 
 
 def test_a_single_wrong_element_is_never_drawn_as_clean():
-    shades = Grid([[-1, 0, 0, 1], [9, 10**6, 10**6, 0]], Axis("", "ab"), Axis("", "abcd"), "").shades()
+    shades = Grid([[-1, 0, 0, 1], [9, 10**6, 10**6, 0]], GridAxis("", "ab"), GridAxis("", "abcd"), "").shades()
     assert shades == [
         ("idle", "no tile", "M0 0h1v1H0"),
         ("clean", "none", "M1 0h2v1H1M3 1h1v1H3"),
@@ -113,4 +113,4 @@ def test_a_single_wrong_element_is_never_drawn_as_clean():
 def test_the_error_map_is_labelled_with_the_tensors_indices():
     pictures = Pictures(error_map=[[0, 1]] * 3, map_cell=(2, 5))
     grid = tensor_grid(pictures, Spec("float32", (2, 3, 10), ("batch", "dim", "time")))
-    assert (grid.rows, grid.columns) == (Axis("batch, dim", ["0, 0", "0, 2", "1, 1"]), Axis("time", ["0", "5"]))
+    assert (grid.rows, grid.columns) == (GridAxis("batch, dim", ["0, 0", "0, 2", "1, 1"]), GridAxis("time", ["0", "5"]))

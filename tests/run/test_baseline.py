@@ -2,17 +2,17 @@ import json
 import shlex
 import shutil
 import sys
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 from run.gating import COPY, ZEROS, gate, sh, suite
 from support import golden
 
 from npuverify.run.emulation import emulate
 from npuverify.run.judge.files import judge_files
-from npuverify.run.levels import Level, Recorded, drifts, levels
+from npuverify.run.levels import BaselineEntry, ErrorLevel, drifts, levels
 from npuverify.run.suite.baseline import read_baseline
 
 pytestmark = pytest.mark.usefixtures("in_own_folder")
@@ -70,7 +70,7 @@ def test_reordered_atomics_never_count_as_growth(op, dtype, shape):
         verdicts.append(judge_files(bundle, [Path("dump")]))
     assert len({verdict.tensors[0].result.statistics.rmse for verdict in verdicts}) > 1
     for before, after in product(verdicts, repeat=2):
-        assert not list(growth(after, Recorded("", "", True, levels(before))))
+        assert not list(growth(after, BaselineEntry("", "", True, levels(before))))
 
 
 def test_a_tighter_bound_is_not_growth():
@@ -78,8 +78,8 @@ def test_a_tighter_bound_is_not_growth():
     emulate(bundle).write("dump")
     verdict = judge_files(bundle, [Path("dump")])
     looser = replace(levels(verdict)["out"], limit_used_rms=1e-4)
-    assert not list(growth(verdict, Recorded("", "", True, {"out": looser})))
-    assert list(growth(verdict, Recorded("", "", True, {"out": replace(looser, rmse=looser.rmse / 2)})))
+    assert not list(growth(verdict, BaselineEntry("", "", True, {"out": looser})))
+    assert list(growth(verdict, BaselineEntry("", "", True, {"out": replace(looser, rmse=looser.rmse / 2)})))
 
 
 def test_new_changed_and_vanished_cases_are_reported_and_deselected_ones_are_not():
@@ -125,10 +125,18 @@ def test_a_failing_case_is_never_recorded():
 
 def test_format_1_opens_and_its_definitions_still_match():
     shutil.copy(FIXTURE, "base.json")
-    assert recorded()["a"].outputs == {"out": Level(0.0428, 1.11e-07)}
+    assert recorded()["a"].outputs == {"out": ErrorLevel(0.0428, 1.11e-07)}
     suite("a")
     ran = gate(*CHECK)
     assert ran.status == 0 and not any(ran.report["baseline"].values())
+
+
+def test_an_update_leaves_the_lines_of_other_cases_as_they_were():
+    shutil.copy(FIXTURE, "base.json")
+    suite("a", "b")
+    assert "recorded 1 of 1 case" in gate(*UPDATE, "-k", "b").text
+    header, line, _ = FIXTURE.read_text().splitlines()
+    assert Path("base.json").read_text().startswith(f"{header}\n{line},\n")
 
 
 def spoilt(**keys):
@@ -142,11 +150,15 @@ def spoilt(**keys):
     [
         ('{"format": 2}', "Upgrade"),
         ('{"format": 1, "cases": {', "damaged"),
-        ("[]", "format is missing"),
-        ('{"format": 1, "verdict": "pass", "cases": []}', "cases is []"),
-        (spoilt(outputs={}), "outputs is empty"),
-        (spoilt(outputs={"out": {"limit_used_rms": float("nan"), "rmse": 1}}), "case a: limit_used_rms is NaN"),
-        (spoilt(definition=3), "definition is 3"),
+        ("[]", "Expected `object`, got `array`"),
+        ('{"format": 1, "verdict": "pass", "cases": []}', "got `array` - at `$.cases`"),
+        (spoilt(outputs={}), "length >= 1 - at `$.outputs`"),
+        ('{"format": 0, "cases": {}}', ">= 1 - at `$.format`"),
+        (spoilt(outputs={"out": {"limit_used_rms": float("nan"), "rmse": 1}}), ".limit_used_rms`"),
+        (spoilt(outputs={"out": {"limit_used_rms": 1, "rmse": float("inf")}}), '"rmse": Infinity'),
+        (spoilt(outputs={"out": {"limit_used_rms": 1, "rmse": 10**400}}), ".rmse`"),
+        (spoilt(outputs={"out": {"limit_used_rms": 1, "rmse": 1, "grade": "best"}}), ".grade`"),
+        (spoilt(definition=3), "case a: Expected `str`, got `int` - at `$.definition`"),
     ],
 )
 def test_a_newer_or_damaged_file_is_refused_and_left_alone(text, message):

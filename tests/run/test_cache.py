@@ -6,7 +6,7 @@ import pytest
 from run.gating import COPY, DOUBLE, ZEROS, gate, sh, started, suite
 from support import write
 
-from npuverify.run import cache
+from npuverify.run import digests
 
 pytestmark = pytest.mark.usefixtures("in_own_folder")
 
@@ -29,7 +29,7 @@ def test_another_version_of_a_library_makes_a_new_golden(monkeypatch):
     reused()
     write("site-packages/numba-99.dist-info/RECORD", "")
     monkeypatch.syspath_prepend("site-packages")
-    monkeypatch.setattr(cache, "_installed_packages", cache._installed_packages.__wrapped__)
+    monkeypatch.setattr(digests, "_installed_packages", digests._installed_packages.__wrapped__)
     assert not reused()
 
 

@@ -11,14 +11,19 @@ from run.gating import COPY, DOUBLE, EXCLUSIVE, ZEROS, alive, gate, pids, sh, st
 from support import need
 
 from npuverify.cases.suite import load_cases
-from npuverify.run.suite import runner, tasks
-from npuverify.run.suite.selection import shard_of
+from npuverify.run.suite import runner, workers
+from npuverify.run.suite.workers import shard_of
 
 pytestmark = pytest.mark.usefixtures("in_own_folder")
 # Its parent, itself, a grandchild, and one in a process group of its own.
 FAMILY = "sleep 100 & first=$!; timeout 100 sleep 100 & echo $PPID $$ $first $! >> pids; wait"
 MIXED = f"case $NPUVERIFY_NAME in b) {ZEROS};; c) exit 3;; *) {COPY};; esac"
 KILL_WORKER_ONCE = "if [ $NPUVERIFY_NAME = d ] && mkdir killed 2> /dev/null; then kill -9 $PPID; exit; fi"
+FORK_AND_DIE = """import os, time
+        if os.fork() == 0:
+            time.sleep(30)
+            open("outlived", "w")
+        os._exit(9)"""
 
 
 @pytest.mark.parametrize(
@@ -70,6 +75,13 @@ def test_a_case_that_always_kills_its_worker_is_an_error():
     assert ran.verdicts == {"a": "error", "b": "pass"} and "died twice" in ran.text
 
 
+def test_a_death_is_noticed_though_a_child_of_the_worker_holds_its_pipe():
+    Path("double.py").write_text(DOUBLE.replace("return 2 * x", FORK_AND_DIE))
+    suite("a", op="double.py", shape={"n": 8})
+    ran = gate("-j", 2, "--run", sh(COPY))
+    assert ran.status == 2 and "died twice" in ran.text and not Path("outlived").exists()
+
+
 @pytest.mark.parametrize("options", [[], ["--device-runs", 2, "--memory", "1K"]])
 def test_launches_do_not_overlap_by_default_nor_cases_beyond_the_budget(options):
     suite(*"abcdef")
@@ -85,7 +97,8 @@ def test_launches_overlap_on_request_and_each_knows_its_slot():
 def test_a_worker_with_other_code_judges_nothing(monkeypatch):
     Path("double.py").write_text(DOUBLE)
     suite("a", op="double.py", shape={"n": 8})
-    monkeypatch.setattr(runner, "code_digest", lambda case: "another")
+    digests = iter(["the command's", "the worker's"])
+    monkeypatch.setattr(runner, "code_digest", lambda case: next(digests))
     ran = gate("--run", sh(COPY))
     assert ran.status == 2 and "Restart the worker" in ran.text
 
@@ -104,9 +117,9 @@ def test_an_empty_shard_is_not_a_pass():
     assert sorted(gate("--shard", shard).status for shard in ("1/2", "2/2")) == [0, 2]
 
 
-def local_cluster(workers):
+def local_cluster(size):
     return need("distributed").LocalCluster(
-        n_workers=workers,
+        n_workers=size,
         threads_per_worker=1,
         host="127.0.0.1",
         dashboard_address="127.0.0.1:0",  # Dask opens an HTTP port even with no dashboard
@@ -140,7 +153,7 @@ def test_a_cluster_keeps_neither_the_kernel_nor_the_reference_of_an_earlier_run(
 
 def test_a_scheduler_that_is_unreachable_or_has_no_worker(monkeypatch):
     need("distributed")
-    monkeypatch.setattr(tasks, "PATIENCE", 1)
+    monkeypatch.setattr(workers, "CLUSTER_SECONDS", 1)
     suite("a")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -24,7 +24,6 @@ def contents_json(path: Path, contents: Contents) -> dict[str, Any]:
 
 
 def contents_lines(report: Mapping[str, Any]) -> Iterator[Line]:
-    """From the JSON report."""
     yield [(f"{report['path']}: {report['description']}", "bold")]
     rows = [[_cell(tensor.get(column, "")) for column in COLUMNS] for tensor in report["tensors"]]
     yield from columns([COLUMNS, *rows], indent=2)
@@ -37,7 +36,7 @@ def contents_lines(report: Mapping[str, Any]) -> Iterator[Line]:
 
 
 def listing_json(path: Path) -> dict[str, Any]:
-    """The calls in a dump of msprobe. No tensor is read, since there may be hundreds of gigabytes."""
+    """List the calls in a dump of msprobe. No tensor is read, since there may be hundreds of gigabytes."""
 
     def forms(part: Any) -> list[str]:
         return [f"{tensor.dtype}{list(tensor.shape)}" for tensor in msprobe.described(part)]

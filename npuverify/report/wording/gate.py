@@ -12,15 +12,15 @@ from npuverify.explore.coverage import Coverage
 from npuverify.report.verdict import CaseVerdict, SuiteVerdict
 from npuverify.report.wording.coverage import coverage_json, coverage_text
 from npuverify.report.wording.judgement import OTHER_INPUTS, verdict_of
-from npuverify.run.levels import Drift
+from npuverify.run.launchers.interface import Launcher
 from npuverify.run.result import CaseRun
-from npuverify.run.suite.baseline import Differences
-from npuverify.run.suite.runner import SuiteRun
+from npuverify.run.suite.baseline import Baseline
 
 EMULATED = "No device was tested: every dump came from the built-in CPU emulator. --run CMD tests a kernel."
 CHANGED_INPUTS = (
     "The kernel changed its input {names}. An input must come back as it was, unless the case marks it `scratch: true`."
 )
+DRIFT = "{case} {output} from {rmse_before:.3g} to {rmse:.3g}"
 MAX_NAMED = 10
 MAX_DRIFTS_SHOWN = 5
 MEANINGS = {
@@ -32,7 +32,7 @@ MEANINGS = {
 
 
 def run_verdict(run: CaseRun) -> CaseVerdict:
-    """With paths from the current folder: a report that leaves this machine is better off without the rest."""
+    """Its paths start from the current folder, since a report may leave this machine."""
     judged = _judged(run)
     notes = list(judged.notes)
     if not run.stopped_by_hazards:
@@ -53,20 +53,22 @@ def run_verdict(run: CaseRun) -> CaseVerdict:
     )
 
 
-def suite_verdict(suite: SuiteRun, covered: Sequence[Coverage]) -> SuiteVerdict:
-    notes = [EMULATED] if suite.launcher.is_emulator else []
+def suite_verdict(
+    runs: Sequence[CaseRun], launcher: Launcher, baseline: Baseline | None, covered: Sequence[Coverage]
+) -> SuiteVerdict:
+    notes = [EMULATED] if launcher.is_emulator else []
     notes += map(coverage_text, covered)
     extra: dict[str, Any] = {
-        "emulated": suite.launcher.is_emulator,
-        "command": suite.launcher.description,
-        "from_cache": [run.name for run in suite.runs if run.cached],
+        "emulated": launcher.is_emulator,
+        "command": launcher.description,
+        "from_cache": [run.name for run in runs if run.cached],
         "coverage": [coverage_json(coverage) for coverage in covered],
     }
-    if suite.differences:
-        extra["baseline"] = _by_kind(suite.differences)
-        extra["drifts"] = [_drift_json(name, drift) for name, drift in _largest_drifts(suite)]
-        notes += _baseline_notes(suite, suite.differences)
-    return SuiteVerdict(tuple(map(run_verdict, suite.runs)), tuple(notes), extra)
+    if baseline:
+        extra["baseline"] = baseline.differences(runs)
+        extra["drifts"] = _largest_drifts(runs)
+        notes += [f"Baseline: {note}" for note in _baseline_notes(runs, baseline)]
+    return SuiteVerdict(tuple(map(run_verdict, runs)), tuple(notes), extra)
 
 
 def _judged(run: CaseRun) -> CaseVerdict:
@@ -109,48 +111,33 @@ def _run_lines(run: CaseRun) -> Iterator[str]:
         yield "If that is intended, record it with --update-baseline."
 
 
-def _baseline_notes(suite: SuiteRun, differences: Differences) -> Iterator[str]:
-    assert suite.ledger is not None
-    for kind, names in _by_kind(differences).items():
-        if names and (kind == "vanished" or not suite.ledger.is_update):
-            yield f"Baseline: {words.count(len(names), 'case')} {MEANINGS[kind]}: {_listed(names)}"
-    if suite.ledger.is_update:
-        replaced = [run.name for run in suite.runs if run.name in differences.changed and run.outcome == "pass"]
-        if replaced:
-            yield f"Baseline: replaced the levels of another definition of {_listed(replaced)}"
-        yield f"Baseline: recorded {suite.recorded:,} of {words.count(len(suite.runs), 'case')} in {suite.ledger.path}"
-        return
-    drifts = [
-        f"{name} {drift.output} from {drift.before.rmse:.3g} to {drift.now.rmse:.3g}"
-        for name, drift in _largest_drifts(suite)
+def _baseline_notes(runs: Sequence[CaseRun], baseline: Baseline) -> Iterator[str]:
+    differences = baseline.differences(runs)
+    for kind, names in differences.items():
+        if names and (kind == "vanished" or not baseline.is_update):
+            yield f"{words.count(len(names), 'case')} {MEANINGS[kind]}: {_listed(names)}"
+    if baseline.is_update:
+        passed = [run.name for run in runs if run.outcome == "pass"]
+        if replaced := [name for name in passed if name in differences["changed"]]:
+            yield f"replaced the levels of another definition of {_listed(replaced)}"
+        yield f"recorded {len(passed):,} of {words.count(len(runs), 'case')} in {baseline.path}"
+    elif drifts := _largest_drifts(runs):
+        yield f"the largest drifts of RMSE: {'; '.join(map(DRIFT.format_map, drifts))}"
+    elif any(run.drifts for run in runs):
+        yield "no drift. Every RMSE is as it was recorded"
+
+
+def _largest_drifts(runs: Sequence[CaseRun]) -> list[dict[str, Any]]:
+    """They have the form of the JSON report. Growth comes before shrinking."""
+    moved = [(run.name, drift) for run in runs for drift in run.drifts if drift.ratio != 1]
+    return [
+        {"case": name, "output": drift.output, "rmse_before": drift.before.rmse, "rmse": drift.now.rmse}
+        for name, drift in sorted(moved, key=lambda pair: -pair[1].ratio)[:MAX_DRIFTS_SHOWN]
     ]
-    if drifts:
-        yield f"Baseline: the largest drifts of RMSE: {'; '.join(drifts)}"
-    elif any(run.drifts for run in suite.runs):
-        yield "Baseline: no drift. Every RMSE is as it was recorded"
 
 
 def _listed(names: Sequence[str]) -> str:
     return ", ".join(names[:MAX_NAMED]) + (", ..." if len(names) > MAX_NAMED else "")
-
-
-def _largest_drifts(suite: SuiteRun) -> list[tuple[str, Drift]]:
-    """Each after the name of its case. Growth comes before shrinking."""
-    moved = [(run.name, drift) for run in suite.runs for drift in run.drifts if drift.ratio != 1]
-    return sorted(moved, key=lambda pair: -pair[1].ratio)[:MAX_DRIFTS_SHOWN]
-
-
-def _drift_json(name: str, drift: Drift) -> dict[str, Any]:
-    return {"case": name, "output": drift.output, "rmse_before": drift.before.rmse, "rmse": drift.now.rmse}
-
-
-def _by_kind(differences: Differences) -> dict[str, list[str]]:
-    return {
-        "new": differences.new,
-        "changed": differences.changed,
-        "vanished": differences.vanished,
-        "elsewhere": differences.elsewhere,
-    }
 
 
 def _from_here(path: str) -> str:

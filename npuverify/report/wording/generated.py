@@ -1,15 +1,18 @@
 """What `gen` says of a bundle that it wrote, and of a case that proves less than it seems to."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from npuverify.bundle.model import CaseWarning, UndeclaredUpdate, UntakenBranch, UnusedInput
 from npuverify.core import words
-from npuverify.report.hazards import hazard_json
-from npuverify.run.generate.build import Generated
+from npuverify.report.plans import hazard_json
+from npuverify.report.terminal import Line
+
+if TYPE_CHECKING:  # `compare` words these warnings too, and generates nothing.
+    from npuverify.run.generate.build import Generated
 
 
-def generated_lines(generated: Generated) -> Iterator[list[tuple[str, str]]]:
+def generated_lines(generated: "Generated") -> Iterator[Line]:
     yield [(f"wrote {generated.folder} ({words.size(generated.nbytes)})", "")]
     for name, nbytes in generated.unwritten_maps.items():
         yield [(f"  note: {name} would take {words.size(nbytes)}; --dense-maps writes it", "dim")]
@@ -21,7 +24,7 @@ def generated_lines(generated: Generated) -> Iterator[list[tuple[str, str]]]:
         yield [(f"  warning: {case_warning_text(found)}", "yellow")]
 
 
-def generated_json(generated: Generated) -> dict[str, Any]:
+def generated_json(generated: "Generated") -> dict[str, Any]:
     return {
         "name": generated.name,
         "path": str(generated.folder),

@@ -6,8 +6,7 @@ from typing import Any
 
 from npuverify.core import words
 from npuverify.importers.importing import Imported
-
-Line = list[tuple[str, str]]
+from npuverify.report.terminal import Line
 
 
 def source_lines(result: Imported) -> Iterator[Line]:

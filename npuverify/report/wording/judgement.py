@@ -15,7 +15,6 @@ from npuverify.report.verdict import CaseVerdict, Diagnosis, TensorVerdict
 from npuverify.report.wording.generated import case_warning_text
 from npuverify.run.judge.judgement import (
     Judgement,
-    NotCompared,
     Repeats,
     TensorJudgement,
     TilingJudgement,
@@ -74,7 +73,7 @@ def verdict_of(judgement: Judgement) -> CaseVerdict:
     return replace(verdict, summary=tuple(summary), suspects=suspects, diagnosis=diagnosis, plan=judgement.plan)
 
 
-def fields_text(values: Mapping[str, Any]) -> str:
+def _fields_text(values: Mapping[str, Any]) -> str:
     shown = [f"{name}={value}".replace(" ", "") for name, value in values.items()]
     if len(shown) > MAX_FIELDS_SHOWN:
         shown[MAX_FIELDS_SHOWN:] = [f"and {len(shown) - MAX_FIELDS_SHOWN:,} more"]
@@ -100,7 +99,7 @@ def _repeat_lines(repeats: Repeats, races: Mapping[str, Diagnosis]) -> Iterator[
 
 
 def _failure_lines(judgement: Judgement, failed: list[TensorVerdict]) -> list[str]:
-    """One for each tensor. After the first comes what follows from its being the first."""
+    """Each tensor gets a line. The second line says what the first failure means for the others."""
     lines = []
     for tensor in failed:
         finding = tensor.diagnosis.headline if tensor.diagnosis else tensor.reason
@@ -120,11 +119,12 @@ def _failure_lines(judgement: Judgement, failed: list[TensorVerdict]) -> list[st
 
 
 def _notes(judgement: Judgement) -> Iterator[str]:
-    yield from map(_not_compared_text, judgement.not_compared)
+    for item in judgement.not_compared:
+        yield f"{item.file} was not compared: {WHY_NOT_COMPARED[item.why].format(nbytes=item.nbytes)}"
     for found in judgement.warnings:  # Many a choice only guards against a rare value, so that is no warning.
         yield "warning: " * (not isinstance(found, UntakenBranch)) + case_warning_text(found)
     if judgement.own_tiling:
-        yield f"tiling.bin holds {fields_text(judgement.own_tiling)}"
+        yield f"tiling.bin holds {_fields_text(judgement.own_tiling)}"
     if judgement.split_refusal:
         yield f"warning: no core can be named from the fields in tiling.bin: {judgement.split_refusal}"
     repeats = judgement.repeats
@@ -141,10 +141,6 @@ def _notes(judgement: Judgement) -> Iterator[str]:
         yield USERS_SPLIT if judgement.plan.is_from_split else OPERATORS_SPLIT.format(operator=judgement.operator)
 
 
-def _not_compared_text(item: NotCompared) -> str:
-    return f"{item.file} was not compared: {WHY_NOT_COMPARED[item.why].format(nbytes=item.nbytes)}"
-
-
 def tensor_verdict(tensor: TensorJudgement, diagnosis: Diagnosis | None) -> TensorVerdict:
     result = tensor.result
     warnings = [_caveat_text(caveat, result.tolerance.rule) for caveat in result.caveats]
@@ -159,7 +155,7 @@ def tensor_verdict(tensor: TensorJudgement, diagnosis: Diagnosis | None) -> Tens
         file=tensor.file,
         compared=result.compared,
         mismatches=result.mismatches,
-        reason=failure_text(result.failure) if result.failure else "",
+        reason=_failure_text(result.failure) if result.failure else "",
         reason_is_count=isinstance(result.failure, outcome.Mismatches),
         worst=result.worst,
         statistics=result.statistics,
@@ -185,7 +181,7 @@ def tiling_verdict(tiling: TilingJudgement) -> TensorVerdict:
     )
 
 
-def failure_text(failure: outcome.Failure) -> str:
+def _failure_text(failure: outcome.Failure) -> str:
     match failure:
         case outcome.Mismatches():
             return f"{failure.count:,} of {failure.size:,} elements are off"
@@ -263,4 +259,4 @@ def _caveat_text(caveat: caveats.Caveat, rule: str) -> str:
             return f"rule {rule} fails it, but rule bound disagrees: every error is within rounding"
         case caveats.BoundDisagrees():
             assert caveat.failure is not None
-            return f"rule {rule} passes it, but rule bound disagrees: {failure_text(caveat.failure)}"
+            return f"rule {rule} passes it, but rule bound disagrees: {_failure_text(caveat.failure)}"

@@ -5,7 +5,7 @@ from typing import Any
 
 from npuverify.cases.overview import Overview
 from npuverify.explore.conformance import Check, EmulatorFails, GoldenFails, Unrepeatable, ZerosPass
-from npuverify.operators.record import EMULATION_STEP, PLAN_STEP, OperatorRecord
+from npuverify.operators.record import EMULATION_STEP, PLAN_STEP
 from npuverify.report.terminal import STYLES, Line
 from npuverify.report.wording.judgement import verdict_of
 from npuverify.tiling.facts import Hazard
@@ -24,8 +24,8 @@ UNREPEATABLE = {
 }
 
 
-def overview_lines(overview: Overview) -> list[str]:
-    """What goes under the operator's name and summary."""
+def overview_lines(overview: Overview) -> Iterator[Line]:
+    yield [(overview.operator.name, "bold"), (f"  {overview.operator.summary}", "")]
     rows = {
         "dtypes": overview.operator.dtypes,
         "shape": list(overview.operator.keys),
@@ -33,7 +33,8 @@ def overview_lines(overview: Overview) -> list[str]:
         "outputs": overview.outputs,
         "tiling": overview.tiling_keys,
     }
-    return [f"  {title:8} {', '.join(names)}" for title, names in rows.items()]
+    for title, names in rows.items():
+        yield [(f"  {title:8} {', '.join(names)}", "")]
 
 
 def overview_json(overview: Overview) -> dict[str, Any]:
@@ -50,18 +51,9 @@ def overview_json(overview: Overview) -> dict[str, Any]:
         "inputs": overview.inputs,
         "outputs": overview.outputs,
         "tiling": overview.tiling_keys,
-        "steps": _steps_written(operator),
+        "steps": 3 if operator.emulator else 2 if operator.tiler else 1,  # the steps of the tutorial
         "upstream": operator.upstream,
     }
-
-
-def _steps_written(operator: OperatorRecord) -> int:
-    """The tutorial's steps: the reference, the tiling and the emulator."""
-    if operator.emulator:
-        return 3
-    if operator.tiler:
-        return 2
-    return 1
 
 
 def conformance_lines(case: str, checks: Sequence[Check]) -> Iterator[Line]:

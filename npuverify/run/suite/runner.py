@@ -1,47 +1,25 @@
 """A whole suite through the gate."""
 
-from collections.abc import Callable, Generator, Sequence
+import traceback
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 
 from npuverify.cases.model import Case
 from npuverify.core import progress
-from npuverify.core.errors import InputError
-from npuverify.core.machine import physical_memory
-from npuverify.run.cache import code_digest
-from npuverify.run.case import RunOptions
+from npuverify.core.errors import EXPECTED, InputError, describe
+from npuverify.operators.registry import find_current_operator
+from npuverify.run.case import RunOptions, run_case
+from npuverify.run.digests import code_digest
+from npuverify.run.generate.budget import memory_needed
 from npuverify.run.launchers.interface import Launcher
-from npuverify.run.result import CaseRun
-from npuverify.run.suite.baseline import Differences, Ledger
-from npuverify.run.suite.selection import note_outcome
-from npuverify.run.suite.tasks import Result, Task, Work, run_in_pool, run_on_cluster
+from npuverify.run.levels import BaselineEntry
+from npuverify.run.result import CaseRun, RunError
+from npuverify.run.suite.baseline import Baseline
+from npuverify.run.suite.workers import Workers
 
-
-@dataclass(frozen=True, kw_only=True)
-class Workers:
-    jobs: int = 1
-    memory: int | None = None  # bytes; half of this machine's by default
-    scheduler: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.scheduler is not None and (self.jobs > 1 or self.memory):
-            raise InputError("-j and --memory do not apply to --scheduler. Accepted: the options of `dask worker`")
-
-    def run(self, tasks: Sequence[Work[Result]]) -> Generator[Result, None, None]:
-        if self.scheduler is not None:
-            return run_on_cluster(tasks, self.scheduler)
-        if self.jobs > 1:
-            return run_in_pool(tasks, self.jobs, self.memory or physical_memory() // 2)
-        return (task.run() for task in tasks)
-
-
-@dataclass(frozen=True, kw_only=True)
-class SuiteRun:
-    runs: Sequence[CaseRun]  # in the order of the cases
-    launcher: Launcher
-    ledger: Ledger | None = None
-    differences: Differences | None = None
-    recorded: int = 0  # how many cases an update has recorded
+FAILED = ".failed"  # It holds an empty file for each failed case, so that jobs which share a work folder lose nothing.
 
 
 def run_suite(
@@ -50,37 +28,77 @@ def run_suite(
     options: RunOptions,
     *,
     workers: Workers,
-    ledger: Ledger | None,
+    baseline: Baseline | None,
     on_result: Callable[[CaseRun], None],
-) -> SuiteRun:
-    """`on_result` sees each case as it finishes."""
-    for case in cases:  # a mistyped option is reported once, before any launch
+) -> list[CaseRun]:
+    """The results are in the order of the cases. `on_result` sees each as it finishes."""
+    for case in cases:  # A mistyped option is reported once, before any launch.
         for tolerance in case.tolerances_in_use:
             tolerance.overridden(**options.judge.settings)
-    if ledger:
-        ledger.check_update(cases, emulated=launcher.is_emulator)
-    entries = ledger.entries if ledger and not ledger.is_update else {}
+    if baseline:
+        baseline.check_update(cases, emulated=launcher.is_emulator)
+    entries = baseline.entries if baseline and not baseline.is_update else {}
     tasks = [
-        Task(
-            case=case,
-            launcher=launcher,
-            options=options,
-            operator=case.operator.name,
-            code=code_digest(case),
-            recorded=entries.get(case.name),
-        )
+        _CaseTask(case, launcher, options, case.operator.name, code_digest(case), entries.get(case.name))
         for case in cases
     ]
     finished = {}
     with closing(workers.run(tasks)) as coming:
         for run in progress.track(coming, len(tasks), "cases", at_once=True):
             finished[run.name] = run
-            note_outcome(run, options.work)
+            _note(run.name, options.work, has_failed=run.outcome != "pass" and not run.is_excused)
             on_result(run)
     runs = [finished[case.name] for case in cases]
-    if ledger is None:
-        return SuiteRun(runs=runs, launcher=launcher)
-    recorded = ledger.update(runs, emulated=launcher.is_emulator) if ledger.is_update else 0
-    return SuiteRun(
-        runs=runs, launcher=launcher, ledger=ledger, differences=ledger.differences(runs), recorded=recorded
-    )
+    if baseline and baseline.is_update:
+        baseline.update(runs, emulated=launcher.is_emulator)
+    return runs
+
+
+def failed_last_time(cases: Sequence[Case], work: Path) -> list[Case]:
+    failed = [case for case in cases if (work / FAILED / case.name).exists()]
+    if not failed:
+        raise InputError(f"--last-failed: none of these cases failed when it last ran in {work}, so nothing is judged")
+    return failed
+
+
+def _note(name: str, work: Path, *, has_failed: bool) -> None:
+    mark = work / FAILED / name
+    if has_failed:
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        mark.touch()
+    else:
+        mark.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class _CaseTask:
+    case: Case
+    launcher: Launcher
+    options: RunOptions
+    operator: str  # its name, for a result from a worker that cannot load it
+    code: str  # the digest of the code that the case was read with
+    recorded: BaselineEntry | None
+
+    def error_result(self, message: str) -> CaseRun:
+        error = RunError(message=message)
+        return CaseRun(name=self.case.name, operator=self.operator, known_failure=self.case.known_failure, error=error)
+
+    def footprint(self) -> int:
+        """The emulator has its own copy of the tensors."""
+        return memory_needed(self.case) + self.case.tensor_bytes
+
+    def reload(self) -> None:
+        find_current_operator(self.case.op)
+
+    def run(self) -> CaseRun:
+        try:
+            if code_digest(self.case) != self.code:
+                return self.error_result(
+                    "the worker's npuverify or operator code differs from this command's. Restart the worker"
+                )
+            _note(self.case.name, self.options.work, has_failed=True)  # It may hang until the run is killed.
+            return run_case(self.case, self.launcher, self.options, recorded=self.recorded)
+        except EXPECTED as error:
+            return self.error_result(describe(error))
+        except Exception:
+            return self.error_result(f"This is a fault in npuverify itself.\n{traceback.format_exc().rstrip()}")
