@@ -1,17 +1,27 @@
 """Following a page of the manual from top to bottom."""
 
+import multiprocessing
 import os
 import re
-import subprocess
+import shlex
 import sys
 from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from npuverify.__main__ import run
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.DOTALL | re.MULTILINE)
+EXIT_STATUS = re.compile(r"# (?:exits with|退出码) (\d)")
+PLAIN = re.compile(r"""npuverify ([\w ./:=,{}-]|'[^']*'|"[^"$`]*")*( #.*)?""")  # A shell would only split these.
+
+# A command spends most of its time on imports, so it is forked from a process that has made them.
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(["npuverify.public", "npuverify.run.suite.runner", "jinja2", "torch"])
 
 
 def blocks_of(page):
-    """Each as its language, its title and its text."""
+    """Each block is its language, its title and its text."""
     return BLOCK.findall((ROOT / page).read_text(encoding="utf-8"))
 
 
@@ -32,13 +42,32 @@ def follow(blocks, folder, **variables):
             assert [line for line in body.splitlines() if line.strip() not in printed] == [], printed
         else:
             assert language == "sh", f"this block is never run:\n{body}"
-            printed = "".join(_run(command, folder, environment) for command in body.splitlines())
-            commands += body.splitlines()
+            lines = body.replace("\\\n", "").splitlines()
+            printed = "".join(_run(command, folder, environment) for command in lines)
+            commands += lines
     return commands
 
 
 def _run(command, folder, environment):
-    done = subprocess.run(command, shell=True, cwd=folder, env=environment, capture_output=True, text=True)
-    status = re.search(r"# (?:exits with|退出码) (\d)", command)
-    assert done.returncode == (int(status[1]) if status else 0), command + done.stdout + done.stderr
-    return done.stdout + done.stderr
+    """Nothing that a command loads or changes reaches the next, since each has a process of its own."""
+    with NamedTemporaryFile("r", encoding="utf-8") as log:
+        process = FORKS.Process(target=_become, args=(command, folder, environment, log.name))
+        process.start()
+        process.join()
+        printed = log.read()
+    status = EXIT_STATUS.search(command)
+    assert process.exitcode == (int(status[1]) if status else 0), f"{command}\n{printed}"
+    return printed
+
+
+def _become(command, folder, environment, log):
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    with Path(log).open("a") as opened:
+        os.dup2(opened.fileno(), 1)
+        os.dup2(opened.fileno(), 2)
+    if not PLAIN.fullmatch(command):
+        os.execv("/bin/sh", ["sh", "-c", command])
+    sys.argv = shlex.split(command, comments=True)
+    run()

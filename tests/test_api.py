@@ -118,7 +118,7 @@ def test_diff_needs_no_case():
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 def test_torch_tensors_go_in_and_come_back(dtype):
-    torch = pytest.importorskip("torch")
+    torch = need("torch")
     kind, x = getattr(torch, dtype), torch.zeros(1, 2, 3, 4, 5, requires_grad=True)
     grad = torch.randn(7, 6, 5, 2, 1, generator=torch.Generator().manual_seed(0)).to(kind).permute(4, 3, 2, 1, 0)
     torch.nn.functional.pad(x, [1] * 6, mode="reflect").backward(grad.float())
@@ -129,7 +129,7 @@ def test_torch_tensors_go_in_and_come_back(dtype):
 
 
 def test_an_estimated_bound_in_bfloat16():
-    torch = pytest.importorskip("torch")
+    torch = need("torch")
     x = torch.randn(5, 40, generator=torch.Generator().manual_seed(0)).bfloat16()
     golden = nv.generate({"op": SumAndLargest, "dtype": "bf16", "shape": {}}, inputs={"x": x})
     nv.assert_matches(golden, (x.sum(1), x.argmax(1)))
@@ -137,7 +137,7 @@ def test_an_estimated_bound_in_bfloat16():
 
 
 def test_the_documented_three_lines_adopt_an_existing_test():
-    torch = pytest.importorskip("torch")
+    torch = need("torch")
     functional = torch.nn.functional
 
     def kernel(x, weight, bias):

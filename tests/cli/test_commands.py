@@ -200,4 +200,6 @@ def test_a_report_never_replaces_a_file_of_the_users():
     assert cli("plan", "msda.yaml", "--json", "msda.yaml").status == 2
     assert cli("gate", "--junit", "msda.yaml", "msda.yaml").status == 2
     assert cli("gate", "msda.yaml", "--baseline", "baseline.json", "--json", "baseline.json").status == 2
+    ran = cli("gate", "msda.yaml", "--update-baseline", "--baseline", "new.json", "--json", "new.json")
+    assert ran.status == 2 and "new.json is the baseline" in ran.text
     assert (Path("msda.yaml").read_text(), Path("baseline.json").read_text()) == (before, "kept")

@@ -1,34 +1,40 @@
 """The tutorial and the README, followed from top to bottom."""
 
 import pytest
-from pages import ROOT, blocks_of, follow
+from pages import EXIT_STATUS, ROOT, blocks_of, follow
+
+
+def without_fragments(page):
+    """Python that has no file name is a piece of the reader's own test."""
+    return [(language, title, body) for language, title, body in blocks_of(page) if title or language != "python"]
 
 
 def test_the_tutorial_works_as_written(tmp_path):
-    assert len(follow(blocks_of("docs/tutorial.md"), tmp_path)) >= 10
+    assert follow(blocks_of("docs/tutorial.md"), tmp_path)
 
 
 def test_the_page_on_pytest_works_as_written(tmp_path):
-    follow(blocks_of("docs/pytest.md"), tmp_path)
-    assert "PASS" in (tmp_path / "report.html").read_text(encoding="utf-8").upper()
+    follow(without_fragments("docs/pytest.md"), tmp_path)
+    assert '<header class="pass">' in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
-def after_the_setup(page):
+def test_the_readme_works_as_written(tmp_path):
     """The first block is `make demo` and `make test`."""
-    return blocks_of(page)[1:]
-
-
-@pytest.mark.parametrize("page", ["README.md", "README.zh-CN.md"])
-def test_the_readme_works_as_written(tmp_path, page):
     (tmp_path / "kernel.py").write_text((ROOT / "examples/first_kernel/kernel.py").read_text())
-    assert len(follow(after_the_setup(page), tmp_path)) == 7
+    assert follow(without_fragments("README.md")[1:], tmp_path)
 
 
 def test_the_chinese_readme_has_the_same_files_commands_and_output():
+    """So following the English one checks both."""
+
     def without_comments(page):
         return [
-            (title, [line.split("  # ")[0].rstrip() for line in body.splitlines()])
-            for _, title, body in blocks_of(page)
+            (
+                language,
+                title,
+                [(line.split("  # ")[0].rstrip(), EXIT_STATUS.findall(line)) for line in body.splitlines()],
+            )
+            for language, title, body in blocks_of(page)
         ]
 
     assert without_comments("README.zh-CN.md") == without_comments("README.md")

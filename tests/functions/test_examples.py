@@ -8,6 +8,7 @@ from support import need
 import npuverify as nv
 from npuverify.operators.registry import function_in_file
 from npuverify.run.case import RunOptions, run_case
+from npuverify.run.judge.options import JudgeOptions
 from npuverify.run.launchers.function import InProcessLauncher
 
 FOLDERS = sorted(file.parent for file in (Path(__file__).parents[2] / "examples/functions").glob("*/cases.yaml"))
@@ -18,5 +19,7 @@ FOLDERS = sorted(file.parent for file in (Path(__file__).parents[2] / "examples/
 def test_every_case_tells_the_kernels_apart(folder, kernel, outcome, tmp_path):
     need("torch")
     function, _ = function_in_file(f"{folder}/kernels.py:{kernel}")
-    runs = [run_case(case, InProcessLauncher(function), RunOptions(work=tmp_path)) for case in nv.load_cases(folder)]
-    assert {run.name: run.outcome for run in runs} == {run.name: outcome for run in runs}
+    for number, case in enumerate(nv.load_cases(folder)):
+        judge = JudgeOptions(explain=number == 0)  # A diagnosis takes most of a failure's time.
+        run = run_case(case, InProcessLauncher(function), RunOptions(work=tmp_path, judge=judge))
+        assert run.outcome == outcome, case.name

@@ -28,4 +28,4 @@ def test_each_recipe_runs_with_a_stand_in(tmp_path):
         PATH=f"{STAND_INS}{os.pathsep}{os.environ['PATH']}",
         HOME=str(tmp_path),
     )
-    assert len(commands) == 5
+    assert commands

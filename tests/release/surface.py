@@ -64,7 +64,7 @@ def flags():
 
 
 def parameters(function):
-    """In order. `x=` has a default, and what follows `*` goes by keyword."""
+    """List them in order. `x=` has a default, and what follows `*` goes by keyword."""
     found = []
     for parameter in inspect.signature(function).parameters.values():
         if parameter.kind is parameter.KEYWORD_ONLY and "*" not in found:
@@ -80,7 +80,7 @@ def members(kind):
 
 
 def documented_names(manual):
-    """Each public name, with its parameters and members as far as the manual gives them."""
+    """Give each public name, with its parameters and members as far as the manual gives them."""
     words = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", manual))))
     found = {}
     for name in nv.__all__:
@@ -102,7 +102,7 @@ def key_paths(data, prefix=""):
 
 
 def reports():
-    """The status and the JSON keys of every command. Writes to the current folder."""
+    """Find the status and the JSON keys of every command. This writes to the current folder."""
     for case in (CASE, HAZARDOUS, WITH_WORKSPACE):
         Path(f"{case['name']}.yaml").write_text(json.dumps(case))
     found = {}

@@ -5,16 +5,24 @@ import shutil
 from contextlib import nullcontext
 from pathlib import Path
 
+import numpy as np
 import pytest
 from release import surface
-from support import cli, golden
+from support import cli
 
 import npuverify as nv
 
 RELEASES = [path.parent for path in sorted(Path(__file__).parent.glob("*/flags.json"))]
 CHANGELOG = (Path(__file__).parents[2] / "CHANGELOG.md").read_text(encoding="utf-8")
+RIGHT = np.linspace(1, 2, 100, dtype=np.float32)
+DUAL = {"rule": "cann-dual", "third": RIGHT * np.float32(1.0002)}
 
-pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+assert RELEASES, "pytest would skip every test of a release"
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def release(request):
+    return request.param
 
 
 def recorded(release, part):
@@ -46,25 +54,39 @@ def test_every_public_name_keeps_its_parameters_and_members(release):
             assert all(new == "*" or new.endswith("=") for new in set(now) - set(then["parameters"])), name
 
 
+def spoilt(first):
+    return np.append(np.float32(first), RIGHT[1:])
+
+
+@pytest.mark.filterwarnings("ignore:.*rule bound disagrees")
 @pytest.mark.parametrize(
-    ("keywords", "passes"),
+    ("actual", "passing", "failing"),
     [
-        ({"rule": "exact"}, False),
-        ({"rtol": 1e-3, "atol": 0}, False),
-        ({"rtol": 2e-2, "atol": 0}, True),
-        ({"rtol": 1e-5, "max_bad": 0.1}, True),
-        ({"saturate": False, "level": None}, False),
+        (spoilt(1 + 2**-23), {"rule": "torch"}, {"rule": "exact"}),
+        (spoilt(1.01), {"rtol": 2e-2, "atol": 0}, {"rtol": 1e-3, "atol": 0}),
+        (spoilt(1.01), {"rtol": 0, "atol": 2e-2}, {"rtol": 0, "atol": 1e-3}),
+        (spoilt(1.01), {"rtol": 1e-5, "max_bad": 0.1}, {"rtol": 1e-5}),
+        (RIGHT * np.float32(1.0003), DUAL | {"level": "L0"}, DUAL | {"level": "L2"}),
+        (RIGHT * np.float32(1.01), DUAL | {"third": RIGHT * np.float32(1.01)}, DUAL),
     ],
+    ids=["rule", "rtol", "atol", "max_bad", "level", "third"],
 )
-def test_tolerance_keywords_take_effect(release, keywords, passes):
-    bundle = golden("causal_conv1d", {"seq_len": 20})
-    right = bundle.expected_arrays()["out"]
-    out = right.copy()
-    out.flat[right.argmax()] *= 1.01
-    assert nv.compare(golden=bundle, actual=out, **keywords).passed == passes
-    assert nv.diff(actual=out, expected=right, **keywords).passed == passes
-    with nullcontext() if passes else pytest.raises(AssertionError):
-        nv.assert_matches(bundle, out, **keywords)
+def test_each_tolerance_keyword_alone_turns_a_verdict(actual, passing, failing):
+    check_turns(RIGHT, actual, passing, failing)
+
+
+def test_saturate_alone_turns_a_verdict():
+    overflown = np.append(RIGHT, np.inf).astype(np.float16)
+    check_turns(overflown, np.nan_to_num(overflown), {"saturate": True}, {"saturate": False})
+
+
+def check_turns(right, actual, passing, failing):
+    bundle = nv.expect(lambda x: x * 2, right / 2)
+    for keywords, passes in ((passing, True), (failing, False)):
+        assert nv.compare(golden=bundle, actual=actual, **keywords).passed == passes
+        assert nv.diff(actual=actual, expected=right, **keywords).passed == passes
+        with nullcontext() if passes else pytest.raises(AssertionError):
+            nv.assert_matches(bundle, actual, **keywords)
 
 
 def test_every_report_keeps_its_keys_and_status(release, tmp_path, monkeypatch):
