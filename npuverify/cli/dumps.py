@@ -118,23 +118,12 @@ def diff(
     help="Your own reference for a function or a module's class, such as npu_swiglu or LlamaRMSNorm.",
 )
 @click.option("--skip", multiple=True, metavar="PATTERN", help="Leave out calls with this name; * is a wildcard.")
-@click.option("-k", "--name", "names", multiple=True, metavar="PATTERN", help="Only calls with this name.")
-@click.option("-x", "--exitfirst", is_flag=True, help="Stop at the first call that fails.")
+@click.option("-k", "--name", "only", multiple=True, metavar="PATTERN", help="Only calls with this name.")
+@click.option("-x", "--exitfirst", "stops_early", is_flag=True, help="Stop at the first call that fails.")
 @click.option("-o", "--output", type=options.FOLDER, help="Write each failing call here, as a case with its inputs.")
 @options.workers
 @options.reports
-def replay(
-    *,
-    dump: Path,
-    references: dict[str, str],
-    skip: tuple[str, ...],
-    names: tuple[str, ...],
-    exitfirst: bool,
-    output: Path | None,
-    workers: dict[str, Any],
-    shard: str | None,
-    reports: dict[str, Path],
-) -> None:
+def replay(*, dump: Path, output: Path | None, workers: dict[str, Any], reports: dict[str, Path], **how: Any) -> None:
     """Find the wrong call in a model's msprobe dump. Each call is judged on its own dumped inputs.
 
     DUMP is the dump_path of msprobe, or a step or a rank in it.
@@ -150,14 +139,7 @@ def replay(
             show(case_lines(call.as_case(), brief=True))
 
     sharing = Workers(**workers)
-    chosen = replaying.Options(
-        references=references,
-        skip=skip,
-        only=names,
-        shard=shard,
-        cases=output and make_folder(output),
-        stops_early=exitfirst,
-    )
+    chosen = replaying.Options(cases=output and make_folder(output), **how)
     try:
         model = replaying.replay(dump, chosen, sharing, show_failure)
         show(model.summary_lines())

@@ -53,6 +53,7 @@ def gate(
     launching: dict[str, Any],
     repeat: int,
     last_failed: bool,
+    settings: dict[str, Any],
     baseline_file: Path | None,
     update_baseline: bool,
     workers: dict[str, Any],
@@ -85,19 +86,19 @@ def gate(
 
     if baseline_file and baseline_file.resolve() in map(Path.resolve, reports.values()):
         raise click.UsageError(f"{baseline_file} is the baseline. Write the report to another file")
+    if "third" in settings:
+        settings["third"] = str(Path(settings["third"]).absolute())
+    judge = JudgeOptions(settings=settings, **judging)
     is_emulated = "run" not in launching and "call" not in launching
     clashes = {
         "--update-baseline needs --baseline FILE": update_baseline and not baseline_file,
         "--device-runs needs --run CMD or --call": device_runs and is_emulated,
         "--cache and --no-cache exclude each other": cache and no_cache,
-        "--map needs --run CMD": judging["mapping"] and "call" in launching,
+        "--map needs --run CMD": judge.mapping and "call" in launching,
     }
     for problem, applies in clashes.items():
         if applies:
             raise InputError(problem)
-    if "third" in judging["settings"]:
-        judging["settings"]["third"] = str(Path(judging["settings"]["third"]).absolute())
-    judge = JudgeOptions(**judging)
     sharing = Workers(**workers)
     work = output or HOME / "gate"
 
@@ -127,10 +128,8 @@ def gate(
             baseline=baseline,
             on_result=lambda run: show(case_lines(run_verdict(run), brief=True)),
         )
-        judged = [case for case, run in zip(cases, runs) if run.judgement]
-        covered = coverage(
-            case for case in judged if case.follows_tiler and judge.split is None and judge.header is None
-        )
+        judged = [case for case, run in zip(cases, runs) if run.judgement and case.follows_tiler]
+        covered = coverage(judged if judge.split is None and judge.header is None else [])
     finish(suite_verdict(runs, launcher, baseline, covered), reports)
 
 

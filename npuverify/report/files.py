@@ -1,6 +1,5 @@
 """Report files. One replaces only an earlier report of its kind, and no earlier report outlives a run."""
 
-import json
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -34,6 +33,8 @@ def _is_report(path: Path, kind: str) -> bool:
 
 
 def _has_report_keys(path: Path) -> bool:
+    import json  # Every command loads this module, and most runs have no earlier report.
+
     try:
         data = json.loads(path.read_bytes())
     except (ValueError, RecursionError):

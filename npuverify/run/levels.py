@@ -15,12 +15,12 @@ GROWTH = 2
 CHANCE_ELEMENTS = 4  # reordered sums can multiply the error of so many
 LARGEST = 1e300  # JSON has no infinity
 
-Error = Annotated[float, Meta(ge=0, le=LARGEST)]
+Magnitude = Annotated[float, Meta(ge=0, le=LARGEST)]
 
 
 class ErrorLevel(Struct, frozen=True, omit_defaults=True):
-    limit_used_rms: Error
-    rmse: Error
+    limit_used_rms: Magnitude
+    rmse: Magnitude
     grade: Grade | None = None
 
 
