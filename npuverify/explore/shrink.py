@@ -250,8 +250,8 @@ class Reducer:
 
 def _failure_of(run: CaseRun) -> Failure | None:
     """None if it passes, or cannot be judged."""
-    if run.error and run.error.mishap:
-        return Failure(run.error.mishap, run.error.message.partition("\n")[0])
+    if run.error and run.error.launch_failure:
+        return Failure(run.error.launch_failure, run.error.message.partition("\n")[0])
     if run.judgement is None or run.judgement.passed:
         return None
     failed = run.judgement.failed

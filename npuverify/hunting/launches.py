@@ -53,13 +53,13 @@ class Outcome:
     results: Results | None = None
 
     @property
-    def mishap(self) -> str | None:
-        return self.run.error.mishap if self.run and self.run.error else None
+    def launch_failure(self) -> str | None:
+        return self.run.error.launch_failure if self.run and self.run.error else None
 
     @property
     def symptom(self) -> str:
         """What kind of failure it is."""
-        return self.mishap or ("changed input" if self.run and self.run.changed_inputs else "mismatch")
+        return self.launch_failure or ("changed input" if self.run and self.run.changed_inputs else "mismatch")
 
 
 class DeviceLost(Exception):
@@ -117,7 +117,7 @@ class Launches:
             return Outcome(status="invalid")
         self.count += 1
         outcome = self._launch(bundle, is_poisoned)
-        if outcome.mishap == "crash" and isinstance(self.launcher, InProcessLauncher) and not outcome.results:
+        if outcome.launch_failure == "crash" and isinstance(self.launcher, InProcessLauncher) and not outcome.results:
             raise DeviceLost(variation, outcome)
         if outcome.status != "fail" or is_example:
             return outcome
@@ -171,14 +171,16 @@ class Launches:
                 assert isinstance(self.launcher, InProcessLauncher)
                 results = call_kernel(self.launcher.function, request)
         except Exception as error:
-            is_mishap = isinstance(error, LaunchError) and not isinstance(error, KernelRaised)
-            if not is_mishap and not DEVICE_FAULT.search(str(error)):
+            is_launch_failure = isinstance(error, LaunchError) and not isinstance(error, KernelRaised)
+            if not is_launch_failure and not DEVICE_FAULT.search(str(error)):
                 reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
                 return Outcome(status="refused", reason=reason)
             kind = error.kind if isinstance(error, LaunchError) else "crash"
             if kind != "overrun":
                 self.restart()
-            run = replace(_run_of(bundle), error=RunError(message=str(error), mishap=kind), last_words=last_words(log))
+            run = replace(
+                _run_of(bundle), error=RunError(message=str(error), launch_failure=kind), last_words=last_words(log)
+            )
             return Outcome(status="fail", run=run, bundle=bundle)
         try:
             run = _judged(bundle, results, JudgeOptions(explain=False))
@@ -202,9 +204,13 @@ class Launches:
         if run.error is None:
             return Outcome(status="fail" if run.mismatched else "pass", run=run, bundle=bundle)
         said = "\n".join([run.error.message, *run.last_words])
-        if run.error.mishap is None:
+        if run.error.launch_failure is None:
             return Outcome(status="invalid", reason=said)
-        if run.error.mishap == "timeout" or "killed by signal" in run.error.message or DEVICE_FAULT.search(said):
+        if (
+            run.error.launch_failure == "timeout"
+            or "killed by signal" in run.error.message
+            or DEVICE_FAULT.search(said)
+        ):
             return Outcome(status="fail", run=run, bundle=bundle)
         return Outcome(status="refused", reason=": ".join([run.error.message, *run.last_words[-1:]]))
 

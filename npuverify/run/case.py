@@ -130,5 +130,5 @@ def _launch_once(
 
 
 def _run_error(problem: BaseException, repeat: int | None) -> RunError:
-    mishap = problem.kind if isinstance(problem, LaunchError) else None
-    return RunError(message=describe(problem), mishap=mishap, repeat=repeat)
+    launch_failure = problem.kind if isinstance(problem, LaunchError) else None
+    return RunError(message=describe(problem), launch_failure=launch_failure, repeat=repeat)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from npuverify.run.judge.judgement import Judgement
-from npuverify.run.launchers.interface import Mishap
+from npuverify.run.launchers.interface import LaunchFailure
 from npuverify.run.levels import Drift
 from npuverify.tiling.facts import Hazard
 
@@ -14,7 +14,7 @@ from npuverify.tiling.facts import Hazard
 @dataclass(frozen=True, kw_only=True)
 class RunError:
     message: str
-    mishap: Mishap | None = None  # if it was the launch that ended badly
+    launch_failure: LaunchFailure | None = None  # if it was the launch that ended badly
     repeat: int | None = None  # from 1
 
 
@@ -38,7 +38,7 @@ class CaseRun:
 
     @property
     def mismatched(self) -> bool:
-        has_overrun = self.error is not None and self.error.mishap == "overrun"
+        has_overrun = self.error is not None and self.error.launch_failure == "overrun"
         return self.stopped_by_hazards or has_overrun or (self.judgement is not None and not self.judgement.passed)
 
     @property

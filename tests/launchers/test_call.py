@@ -58,7 +58,7 @@ def test_one_worker_serves_every_case_and_ends_with_the_run():
         ("nothing", "returned 0 results"),
     ],
 )
-def test_a_mishap_is_that_cases_error_and_the_next_gets_a_new_worker(how, message):
+def test_a_failed_launch_is_that_cases_error_and_the_next_gets_a_new_worker(how, message):
     suite(how, "right")
     ran = gate(*CALL, "--timeout", 1 if how == "hang" else 60)
     broken, _ = ran.report["cases"]

@@ -91,7 +91,7 @@ def test_a_program_that_the_system_cannot_run():
     assert ran.status == 2 and "cannot start './junk': Exec format error" in ran.text
 
 
-def test_each_mishap_marks_its_case_and_the_others_go_on():
+def test_each_failed_launch_marks_its_case_and_the_others_go_on():
     suite("crash", "signal", "silent", "wrong", "good")
     ran = gate(
         "--run",

@@ -50,7 +50,7 @@ def _outcome(attempt: Attempt) -> str:
         )
     outcome = f"fails with {_failure_text(attempt.failure)}"
     # So that a launcher which is merely set up wrongly is noticed before its crash is shrunk.
-    if error and error.mishap == "crash" and attempt.run.last_words:
+    if error and error.launch_failure == "crash" and attempt.run.last_words:
         outcome += f". Its output ends: {attempt.run.last_words[-1]}"
     return outcome
 

@@ -11,13 +11,13 @@ from npuverify.core.errors import InputError
 if TYPE_CHECKING:
     from npuverify.bundle.model import Bundle
 
-Mishap = Literal["crash", "timeout", "overrun"]
+LaunchFailure = Literal["crash", "timeout", "overrun"]
 
 
 class LaunchError(InputError):
     """The launch did not end well, so nothing that it wrote is judged."""
 
-    def __init__(self, message: str, kind: Mishap = "crash") -> None:
+    def __init__(self, message: str, kind: LaunchFailure = "crash") -> None:
         super().__init__(message)
         self.kind = kind
 
