@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from bounds.judging import integers, normal, torch, truncated
 from bounds.recorded import recording_of
-from support import bundle_contents, cli, undiagnosed, write
+from support import bundle_contents, cli, need, undiagnosed, write
 
 import npuverify as nv
 from npuverify.recording import blocks
 
-hollow = pytest.importorskip("npuverify.recording.hollow")
-in_torch = pytest.importorskip("npuverify.recording.in_torch")
+hollow = need("npuverify.recording.hollow")
+in_torch = need("npuverify.recording.in_torch")
 F = torch.nn.functional
 HEADS = [normal(2, 3, 37, 16, dtype=torch.float16, seed=seed) for seed in range(3)]
 ROWS = normal(101, 64, dtype=torch.float16)

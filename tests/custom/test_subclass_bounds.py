@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from custom.samples import EXAMPLES, golden_of
-from support import undiagnosed
+from support import need, undiagnosed
 
 import npuverify as nv
 from npuverify.operators.registry import find_operator
@@ -36,7 +36,7 @@ def example(name, dtype, seed, **keys):
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_pytorch_passes_on_20_seeds(name, dtype):
-    torch = pytest.importorskip("torch")
+    torch = need("torch")
     kernel = {
         "matmul": lambda a, b: a @ b,
         "row_softmax": lambda x: x.softmax(1),
@@ -254,7 +254,7 @@ def test_a_reference_may_refuse_values_just_outside_its_domain():
 
 
 def test_a_reference_may_be_written_with_torch():
-    torch = pytest.importorskip("torch")
+    torch = need("torch")
     gelu, weights = torch.nn.functional.gelu, torch.tensor(normal(64, 64, seed=1)).float().double()
 
     golden = golden_of(lambda x: gelu(torch.tensor(x)), x=3 * normal(30000))

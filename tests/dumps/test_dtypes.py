@@ -4,6 +4,7 @@ import h5py
 import numpy as np
 import pytest
 from dumps.builders import CANN_NAME, cann_dump, cann_tensor, core_file, core_tensor, npy_bytes, same, write
+from support import need
 
 from npuverify.core.dtypes import DTYPES, dtype_of
 from npuverify.core.errors import InputError
@@ -141,7 +142,7 @@ def test_a_raw_dump_takes_hifloat8_from_its_golden(entry):
 
 @pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2", "float8_e8m0", "float4_e2m1"])
 def test_torch(dtype):
-    torch = pytest.importorskip("torch")
+    torch = need("torch")
     name = "float4_e2m1fn_x2" if dtype == "float4_e2m1" else dtype_of(dtype).numpy.name
     if not hasattr(torch, name):
         pytest.skip(f"this torch has no {name}")
@@ -166,7 +167,7 @@ def test_a_bool_keeps_its_byte(tmp_path):
 
 
 def test_a_bool_keeps_its_byte_in_torch():
-    torch = pytest.importorskip("torch")
+    torch = need("torch")
     torch.save(torch.from_numpy(FLAGS.T.copy()).view(torch.bool).T, "a.pt")
     assert same(loose_tensor("a.pt", None, None).data, FLAGS.view(bool))
 

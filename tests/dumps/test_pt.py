@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from dumps.builders import CANN_CODES, ramp, same, write
+from support import need
 
 import npuverify as nv
 from npuverify.core.errors import InputError
@@ -15,7 +16,7 @@ from npuverify.dumps import find_dump, read_entries
 
 @pytest.fixture
 def torch():
-    return pytest.importorskip("torch")
+    return need("torch")
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import os
 import py_compile
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -77,7 +78,7 @@ def test_a_module_of_the_callers_does_not_stand_in_for_a_helper(monkeypatch):
     write("mine/lib/__init__.py", "")
     write("mine/lib/maths.py", "def times(x): return x * 7")
     monkeypatch.syspath_prepend("mine")
-    theirs = pytest.importorskip("lib.maths")
+    theirs = import_module("lib.maths")
     try:
         operator("op", 2)
         write("op/lib/__init__.py", "")
