@@ -25,8 +25,7 @@ from npuverify.models.calls import judged, why_not_judged, with_note, write_case
 from npuverify.operators.registry import function_in_file
 from npuverify.operators.user_code import anchored
 from npuverify.report.calls import CallVerdict, ModelVerdict
-from npuverify.run.suite.runner import Workers
-from npuverify.run.suite.selection import shard_of
+from npuverify.run.suite.workers import Workers, shard_of
 
 BYTES_PER_ELEMENT = 64  # A call's tensors are held in float64 several times, with their bounds.
 UNSEEN = (
