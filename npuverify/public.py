@@ -13,6 +13,7 @@ from npuverify.core.errors import InputError
 from npuverify.core.expected import Expected
 from npuverify.core.random import Stream
 from npuverify.core.tensor import Spec
+from npuverify.diagnose.findings import Diagnosis, Suspect
 from npuverify.emulator.memory import Core
 from npuverify.models.watch import watch
 from npuverify.operators.distributions import Constant, Normal, Permutation, Ramp, Uniform
@@ -20,7 +21,7 @@ from npuverify.operators.function.wrappers import gradients, reference
 from npuverify.operators.interface import Operator, Tensor, Written
 from npuverify.operators.keys import Choice, Flag, Float, Int, Ints, Pairs
 from npuverify.recording.tape import rounded
-from npuverify.report.verdict import CaseVerdict, Diagnosis, Suspect, TensorVerdict
+from npuverify.report.verdict import CaseVerdict, TensorVerdict
 from npuverify.run.emulation import Emulation
 from npuverify.tiling.facts import Access, Agreement, Hazard, Limit, TileSize, Width
 from npuverify.tiling.loops import Loop, align, ceil_div, ceiling, even, round_robin, tiles

@@ -13,7 +13,7 @@ from npuverify.cli import main
 from npuverify.report.wording.judgement import verdict_of
 from npuverify.run.judge.arrays import dump_of
 from npuverify.run.judge.case import judge_case
-from npuverify.run.judge.options import JudgeOptions
+from npuverify.run.judge.judgement import JudgeOptions
 
 # Each has four busy cores, several tiles on every core, and a tail.
 SMALL = {

@@ -17,7 +17,7 @@ from npuverify.report.wording.judgement import verdict_of
 from npuverify.run.judge.arrays import as_array, check_are_apart, dump_of
 from npuverify.run.judge.case import judge_case
 from npuverify.run.judge.files import thirds_on_disk
-from npuverify.run.judge.options import JudgeOptions, tolerances_of
+from npuverify.run.judge.judgement import JudgeOptions, tolerances_of
 from npuverify.run.judge.pair import judge_pair
 from npuverify.tiling.split import parse_splits
 

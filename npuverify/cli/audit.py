@@ -33,7 +33,7 @@ def audit(
         say("\n".join(audit_lines(of_operator)))
         audits.append(of_operator)
     score = auditing.score(audits)
-    where = "on the emulator" if all(isinstance(one, auditing.Audit) for one in audits) else "with no device"
+    where = "on the emulator" if all(one.coverage for one in audits) else "with no device"
     say(f"score {score}%, {where}", "bold green" if score == 100 else "bold red")
     write_json(json_file, audits_json(audits))
     raise click.exceptions.Exit(0 if score == 100 else 1)

@@ -41,8 +41,8 @@ def compare(
     from npuverify.report.text import case_lines
     from npuverify.report.verdict import CaseVerdict
     from npuverify.report.wording.judgement import verdict_of
-    from npuverify.run.judge.options import JudgeOptions
-    from npuverify.run.judge.places import Unjudged, judge_folders
+    from npuverify.run.judge.files import Unjudged, judge_folders
+    from npuverify.run.judge.judgement import JudgeOptions
 
     if deterministic and len(dumps) < 2:
         raise InputError("--deterministic needs the dumps of two launches or more")

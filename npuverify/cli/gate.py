@@ -79,7 +79,7 @@ def gate(
     from npuverify.report.wording.gate import run_verdict, suite_verdict
     from npuverify.run.case import RunOptions
     from npuverify.run.folders import HOME, make_folder
-    from npuverify.run.judge.options import JudgeOptions
+    from npuverify.run.judge.judgement import JudgeOptions
     from npuverify.run.launchers.choice import chosen_launcher
     from npuverify.run.suite import last_failed as failures
     from npuverify.run.suite.baseline import read_baseline

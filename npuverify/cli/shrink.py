@@ -38,7 +38,7 @@ def shrink(
     from npuverify.explore import shrink as shrinking
     from npuverify.report.terminal import say
     from npuverify.report.wording.shrink import attempt_text, shrunk_json, shrunk_lines
-    from npuverify.run.judge.options import JudgeOptions
+    from npuverify.run.judge.judgement import JudgeOptions
     from npuverify.run.launchers.choice import chosen_launcher
 
     if "run" not in launching and "call" not in launching:

@@ -5,17 +5,17 @@ from math import prod
 
 import numpy as np
 
-from npuverify.diagnose.blame.places import Placed, tile_counts
 from npuverify.diagnose.evidence import Evidence
 from npuverify.diagnose.findings import Pictures
+from npuverify.diagnose.places import Placed, tile_counts
 from npuverify.tiling.loops import ceil_div
 
 TILE_BINS = 64
 MAP_ROWS = 48
 MAP_COLUMNS = 96
-MIN_COLUMNS = 8  # a shorter last axis would be drawn as a few stripes
+MIN_COLUMNS = 8  # A shorter last axis would be drawn as a few stripes.
 NO_TILE = -1
-RIGHT_EDGES = (1e-300, 0.01, 0.1)  # of error over limit
+RIGHT_EDGES = (1e-300, 0.01, 0.1)  # These cut error over limit into bins.
 WRONG_EDGES = (10, 100, 1e3, 1e4, np.inf)
 BIN_LABELS = ("0", "<0.01", "<0.1", "≤1", ">1", ">10", ">100", ">1e3", ">1e4", "NaN, Inf or no limit")
 
@@ -24,8 +24,8 @@ def draw(evidence: Evidence, placed: Placed | None) -> Pictures:
     scale = evidence.total / len(evidence.wrong)
     pictures = Pictures(
         histogram=_histogram(evidence, scale),
-        sampled=not evidence.complete,
-        histogram_sampled=not evidence.complete or len(evidence.background) < evidence.target.spec.size,
+        sampled=evidence.is_sampled,
+        histogram_sampled=evidence.is_sampled or len(evidence.background) < evidence.size,
     )
     pictures = _with_error_map(pictures, evidence, scale)
     return pictures if placed is None else _with_cores(pictures, placed, scale)
@@ -47,7 +47,8 @@ def _with_cores(pictures: Pictures, placed: Placed, scale: float) -> Pictures:
 
 def _with_error_map(pictures: Pictures, evidence: Evidence, scale: float) -> Pictures:
     spec = evidence.target.spec
-    column_axes = _column_axes(spec.shape)
+    # The fewest last axes that are wide enough make the columns. They must leave an axis for the rows.
+    column_axes = next((count for count in range(1, len(spec.shape)) if prod(spec.shape[-count:]) >= MIN_COLUMNS), 0)
     if column_axes:
         width = prod(spec.shape[-column_axes:])
     else:
@@ -61,17 +62,9 @@ def _with_error_map(pictures: Pictures, evidence: Evidence, scale: float) -> Pic
     return replace(pictures, error_map=error_map.tolist(), map_cell=(cell_height, cell_width), column_axes=column_axes)
 
 
-def _column_axes(shape: tuple[int, ...]) -> int:
-    """The fewest last axes that are wide enough to draw, and leave an axis for the rows. 0 if there are none."""
-    for count in range(1, len(shape)):
-        if prod(shape[-count:]) >= MIN_COLUMNS:
-            return count
-    return 0
-
-
 def _histogram(evidence: Evidence, scale: float) -> list[tuple[str, int]]:
     right = evidence.background[~evidence.background.wrong]
-    right_scale = (evidence.target.spec.size - evidence.total) / max(1, len(right))
+    right_scale = (evidence.size - evidence.total) / max(1, len(right))
     below = np.bincount(np.digitize(right.limit_used, RIGHT_EDGES), minlength=len(RIGHT_EDGES) + 1)
     above = np.bincount(np.digitize(evidence.wrong.limit_used, WRONG_EDGES), minlength=len(WRONG_EDGES) + 1)
     counts = np.concatenate([below * right_scale, above * scale])

@@ -1,42 +1,40 @@
-"""What a suite for a function would notice: each alteration of its steps is judged as if a kernel had it."""
+"""The bugs that `audit` plants in a function, and the changes to a case that may reveal them."""
 
+import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from enum import Enum, auto
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from npuverify.bundle.model import Bundle
 from npuverify.cases.model import Case
-from npuverify.core import progress
 from npuverify.core.arrays import widened
 from npuverify.core.dtypes import dtype_of, round_to
 from npuverify.core.errors import InputError
 from npuverify.core.random import Stream
-from npuverify.diagnose.formula import operations, reads, terms
-from npuverify.diagnose.formula.replay import Replayer
+from npuverify.diagnose.formula import numerics, operations, reads, terms
 from npuverify.diagnose.formula.sites import Formula
+from npuverify.operators.call import Argument
 from npuverify.recording.steps import Line
 from npuverify.run.generate.build import build
-from npuverify.run.judge.arrays import dump_of
-from npuverify.run.judge.case import judge_case
-from npuverify.run.judge.formula import Recorder
-from npuverify.run.judge.options import JudgeOptions
+from npuverify.run.judge.context import CaseRecorder
 
-# Those whose sentences name no extent, so that one alteration is the same in cases of any shape.
+# Their sentences name no extent, so each alteration is known again in a case of another shape.
 ALTERATIONS = (
     operations.left_out,
     operations.repeated,
     operations.other_operation,
     operations.reordered,
-    operations.rounded,
+    numerics.rounded,
     reads.misread,
     reads.other_index,
     terms.not_atomic,
 )
-CLEARLY = 2  # times the bound. An input that takes an error just beyond it does so by luck.
+CONSTANT = re.compile(r"(?<!axis )(?<![\w.])-?(\d[\d.]*(e[+-]\d+)?|inf)\b")  # Its value may follow from the case.
+
 # Each makes values for a float input from standard normal ones.
 OTHER_FLOATS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "varied values of both signs": lambda x: x,
@@ -47,91 +45,59 @@ OTHER_FLOATS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "values around 1,000": lambda x: 1000 * x,
     "small whole numbers, with zeros and ties": np.rint,
 }
+OTHER_FLOAT_ATTRIBUTE = 0.3  # It is neutral in no sum and no product, and no narrow type holds it.
+SHORT_EXTENT = 3
+OTHER_EXTENT = 11  # Few other axes have it, so it ties none of them by chance.
 
 
-class Bug(NamedTuple):
+@dataclass(frozen=True)
+class AlteredStep:
     """An alteration, as it is known again in another case."""
 
     kind: str
-    says: str
     line: Line | None
+    pattern: str  # This is its sentence without the constants.
     number: int  # One line may have several steps that read alike.
+    says: str = field(compare=False)
 
 
-@dataclass(frozen=True, kw_only=True)
-class BugResult:
-    bug: Bug
-    result: Literal["caught", "hidden", "unexercised"]
-    case: str  # This case caught it, or hid it, or would catch it with other inputs.
-    revealed_by: str = ""
+def altered_outputs(
+    bundle: Bundle, is_wanted: Callable[[AlteredStep], bool]
+) -> Iterator[tuple[AlteredStep, dict[str, np.ndarray]]]:
+    """Yields what a kernel with each alteration would store. An alteration comes once for each output that it hits."""
+    right = bundle.expected_arrays()
+    recorder = CaseRecorder(bundle)
+    for name in right:
+        formula = Formula(recorder, name)
+        counts: Counter[Any] = Counter()
+        for alteration in (one for kind in ALTERATIONS for one in kind(formula)):
+            key = alteration.kind.value, alteration.line, CONSTANT.sub("", alteration.says)
+            step = AlteredStep(*key, counts[key], alteration.says)
+            counts[key] += 1
+            if is_wanted(step) and (values := formula.replayer.altered(alteration.changes)) is not None:
+                yield step, right | {name: bundle.as_written(name, widened(values).reshape(right[name].shape))}
 
 
-class WhyNotCounted(Enum):
-    KNOWN_FAILURE = auto()
-    HAZARD = auto()
-    FAILS_ANYWAY = auto()
+def with_more_steps(case: Case) -> Iterator[tuple[str, Bundle]]:
+    """A flag may skip steps, and along an axis of length 1 there is nothing to read wrongly."""
+    flags = (_with_attribute(case, name, not value) for name, value in case.attrs.items() if isinstance(value, bool))
+    return _built(chain(flags, _with_extent(case, 1, OTHER_EXTENT)))
 
 
-@dataclass(frozen=True, kw_only=True)
-class FunctionAudit:
-    operator: str
-    findings: tuple[BugResult, ...]
-    not_counted: Mapping[str, WhyNotCounted]  # by case
-
-    @property
-    def caught(self) -> int:
-        return sum(finding.result == "caught" for finding in self.findings)
-
-    @property
-    def possible(self) -> int:
-        return len(self.findings)
+def with_other_inputs(case: Case) -> Iterator[tuple[str, Bundle]]:
+    """Yields the case with other values, then with another attribute, and then with another shape."""
+    yield from _with_other_values(case)
+    numbers = {name: value for name, value in case.attrs.items() if type(value) in (int, float)}
+    others = {name: value + 1 if isinstance(value, int) else OTHER_FLOAT_ATTRIBUTE for name, value in numbers.items()}
+    yield from _built(_with_attribute(case, name, other) for name, other in others.items() if other != numbers[name])
+    yield from with_more_steps(case)
+    for extent in sorted({extent for spec in case.input_specs.values() for extent in spec.shape} - {0, 1}):
+        yield from _built(_with_extent(case, extent, SHORT_EXTENT if extent >= OTHER_EXTENT else OTHER_EXTENT))
 
 
-def audit_function(cases: Sequence[Case], options: JudgeOptions) -> FunctionAudit:
-    """An alteration that no input reveals is left out."""
-    results: dict[Bug, BugResult] = {}
-    missed: dict[Bug, Case] = {}
-    not_counted = {}
-    for case in progress.track(sorted(cases, key=lambda case: case.tensor_bytes), len(cases), "cases"):
-        if case.known_failure:
-            not_counted[case.name] = WhyNotCounted.KNOWN_FAILURE
-            continue
-        bundle = build(case)
-        if _excess(bundle, bundle.expected_arrays(), options):
-            not_counted[case.name] = WhyNotCounted.FAILS_ANYWAY
-            continue
-        for bug, excess in _tried(bundle, options, lambda bug: bug not in results).items():
-            if excess:
-                results[bug] = BugResult(bug=bug, result="caught", case=case.name)
-            else:
-                missed.setdefault(bug, case)
-    for case in {case.name: case for case in missed.values()}.values():
-        left = {bug for bug, first in missed.items() if first is case and bug not in results}
-        results |= {found.bug: found for found in _revealed(case, left)}
-    findings = sorted(results.values(), key=lambda found: found.bug.line or Line("", 0))
-    return FunctionAudit(operator=cases[0].operator.name, findings=tuple(findings), not_counted=not_counted)
-
-
-def _revealed(case: Case, bugs: Collection[Bug]) -> Iterator[BugResult]:
-    """First the case's own inputs are judged by the bound, and then others."""
-    left = set(bugs)
-    for change, bundle in _variants(case) if left else ():
-        strictly = JudgeOptions(settings={"rule": "bound"}, explain=False, needs_work=False)
-        for bug, excess in _tried(bundle, strictly, left.__contains__).items():
-            if excess >= CLEARLY:
-                left.remove(bug)
-                yield BugResult(
-                    bug=bug, result="unexercised" if change else "hidden", case=case.name, revealed_by=change
-                )
-        if not left:
-            return
-
-
-def _variants(case: Case) -> Iterator[tuple[str, Bundle]]:
-    """The case itself, then with other values in one input, and then in all floats."""
-    bundle = build(case)
-    yield "", bundle
-    own = {name: bundle.inputs[name].load() for name in case.input_specs}
+def _with_other_values(case: Case) -> Iterator[tuple[str, Bundle]]:
+    """One input is changed at a time, and then all floats are."""
+    own = CaseRecorder(build(case)).inputs
     floats = [name for name, values in own.items() if dtype_of(values.dtype).is_float]
     noise = {
         name: Stream(case.seed, f"audit {name}").normal(x.size).reshape(x.shape).astype(np.float64)
@@ -142,12 +108,8 @@ def _variants(case: Case) -> Iterator[tuple[str, Bundle]]:
         for names in [[name] for name in floats] + [floats] * (len(floats) > 1):
             changes.append((what, {name: round_to(make(noise[name]), own[name].dtype.name) for name in names}))
     for what, changed in changes:
-        try:
-            variant = build(case, own | changed)
-        except InputError:  # These values lie outside the function's domain.
-            continue
-        if all(np.isfinite(widened(values)).all() for values in variant.expected_arrays().values()):
-            yield f"{what} in {', '.join(changed)}", variant
+        if bundle := _in_domain(case, {**own, **changed}):
+            yield f"{what} in {', '.join(changed)}", bundle
 
 
 def _varied(values: np.ndarray, noise: np.ndarray) -> np.ndarray:
@@ -156,30 +118,38 @@ def _varied(values: np.ndarray, noise: np.ndarray) -> np.ndarray:
     return np.asarray(least + np.floor(noise % 0.1 * 10 * (most - least + 1))).astype(values.dtype)
 
 
-@np.errstate(all="ignore")
-def _tried(bundle: Bundle, options: JudgeOptions, is_wanted: Callable[[Bug], bool]) -> dict[Bug, float]:
-    """How far beyond its limits the case is with each alteration. One output that shows it is enough."""
-    inputs = bundle.input_arrays()
-    right = bundle.expected_arrays()
-    found: dict[Bug, float] = {}
-    for name, output in Recorder(bundle.case).record(inputs, bundle.case.attrs).items():
-        formula = Formula(Replayer(output, inputs))
-        counts: Counter[Bug] = Counter()
-        for alteration in (one for kind in ALTERATIONS for one in kind(formula)):
-            first = Bug(alteration.kind.value, alteration.says, alteration.line, 0)
-            bug = first._replace(number=counts[first])
-            counts[first] += 1
-            is_open = is_wanted(bug) and found.get(bug, 0) < CLEARLY
-            if is_open and (values := formula.replayer.altered(alteration.changes)) is not None:
-                stored = bundle.as_written(name, widened(values).reshape(right[name].shape))
-                found[bug] = max(found.get(bug, 0), _excess(bundle, right | {name: stored}, options))
-    return found
+def _with_attribute(case: Case, name: str, value: Any) -> tuple[str, Case]:
+    return f"`{name}={value!r}`", replace(case, attrs={**case.attrs, name: value})
 
 
-def _excess(bundle: Bundle, outputs: dict[str, np.ndarray], options: JudgeOptions) -> float:
-    """It is 0 if these outputs pass, and else the largest error over its limit. A NaN counts as infinite."""
-    excess = 0.0
-    for tensor in judge_case(bundle, [dump_of(bundle, outputs)], options).failed:
-        used = tensor.result.statistics.limit_used
-        excess = max(excess, used if used and used > 1 else np.inf)
-    return excess
+def _with_extent(case: Case, old: int, new: int) -> Iterator[tuple[str, Case]]:
+    """Axes of one length are taken to belong together. Those of length 1 may not, so each is also changed alone."""
+    axes = {axis for spec in case.input_specs.values() for axis, extent in enumerate(spec.shape) if extent == old}
+    places: list[int | str] = [*sorted(axes), *(key for key, extent in case.shape.items() if extent == old)]
+
+    def resized(form: Argument, moved: list[int | str]) -> Any:
+        if isinstance(form, tuple):
+            return tuple(resized(one, moved) for one in form)
+        return form and replace(
+            form, shape=tuple(new if extent == old and at in moved else extent for at, extent in enumerate(form.shape))
+        )
+
+    for moved in [[place] for place in places if old == 1 and len(places) > 1] + [places]:
+        arguments = {name: resized(form, moved) for name, form in case.arguments.items()}
+        shape = {key: new if key in moved else extent for key, extent in case.shape.items()}
+        other = replace(case, arguments=arguments, shape=shape, split=None)
+        changed = [(name, spec) for name, spec in other.input_specs.items() if spec != case.input_specs[name]]
+        if changed:
+            yield ", ".join(f"{name} of shape {list(spec.shape)}" for name, spec in changed), other
+
+
+def _built(cases: Iterator[tuple[str, Case]]) -> Iterator[tuple[str, Bundle]]:
+    return ((change, bundle) for change, case in cases if (bundle := _in_domain(case)))
+
+
+def _in_domain(case: Case, inputs: dict[str, np.ndarray] | None = None) -> Bundle | None:
+    try:
+        bundle = build(case, inputs)
+    except InputError:
+        return None
+    return bundle if all(np.isfinite(widened(values)).all() for values in bundle.expected_arrays().values()) else None

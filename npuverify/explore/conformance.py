@@ -27,8 +27,7 @@ from npuverify.run.generate.answers import by_output
 from npuverify.run.generate.build import build
 from npuverify.run.judge.arrays import dump_of
 from npuverify.run.judge.case import judge_case
-from npuverify.run.judge.judgement import Judgement
-from npuverify.run.judge.options import JudgeOptions
+from npuverify.run.judge.judgement import Judgement, JudgeOptions
 from npuverify.tiling.facts import Hazard
 
 ORDERS = (None, 1, 2, 3)  # the cores in turn, then three shuffles

@@ -15,7 +15,7 @@ from npuverify.explore import shapes
 from npuverify.explore.branches import Trial
 from npuverify.run.case import RunOptions, run_case
 from npuverify.run.generate.build import build
-from npuverify.run.judge.options import JudgeOptions
+from npuverify.run.judge.judgement import JudgeOptions
 from npuverify.run.launchers.interface import Launcher
 from npuverify.run.result import CaseRun
 
@@ -259,7 +259,7 @@ def _failure_of(run: CaseRun) -> Failure | None:
     if not failed or (tiling_differs and failed[0].role != "input"):
         return Failure("mismatch", "tiling")
     first = failed[0]
-    return Failure(first.findings.kind.value if first.findings else "mismatch", first.label)
+    return Failure(first.diagnosis.kind if first.diagnosis else "mismatch", first.label)
 
 
 def _errors(trial: Trial) -> set[tuple[str, str]]:

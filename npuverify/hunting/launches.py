@@ -24,7 +24,7 @@ from npuverify.run.generate.build import build
 from npuverify.run.generate.reference import Reference
 from npuverify.run.judge.arrays import dump_of, dumped_array
 from npuverify.run.judge.case import judge_case
-from npuverify.run.judge.options import JudgeOptions
+from npuverify.run.judge.judgement import JudgeOptions
 from npuverify.run.launchers.function import FunctionLauncher, InProcessLauncher, KernelRaised
 from npuverify.run.launchers.interface import Launcher, LaunchError
 from npuverify.run.launchers.kernel_call import Request, Results, call_kernel

@@ -21,7 +21,7 @@ from npuverify.report.verdict import CaseVerdict
 from npuverify.report.wording.judgement import verdict_of
 from npuverify.run.judge.arrays import dump_of
 from npuverify.run.judge.case import judge_case
-from npuverify.run.judge.options import JudgeOptions
+from npuverify.run.judge.judgement import JudgeOptions
 
 
 def judged(call: CallVerdict, golden: Bundle, results: Mapping[str, Any]) -> CallVerdict:

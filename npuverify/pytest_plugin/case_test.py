@@ -22,7 +22,7 @@ from npuverify.report.wording.gate import run_verdict
 from npuverify.report.wording.hunt import Hunt
 from npuverify.run.case import RunOptions, run_case
 from npuverify.run.folders import HOME, make_folder
-from npuverify.run.judge.options import JudgeOptions
+from npuverify.run.judge.judgement import JudgeOptions
 from npuverify.run.launchers.choice import chosen_launcher
 from npuverify.run.launchers.command import Layout
 from npuverify.run.launchers.function import InProcessLauncher

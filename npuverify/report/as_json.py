@@ -6,7 +6,8 @@ from math import isfinite
 from typing import Any
 
 from npuverify.comparison.statistics import Element, Statistics
-from npuverify.report.verdict import CaseVerdict, Diagnosis, SuiteVerdict, Suspect, TensorVerdict
+from npuverify.diagnose.findings import Diagnosis, Suspect
+from npuverify.report.verdict import CaseVerdict, SuiteVerdict, TensorVerdict
 
 FORMAT = 1
 

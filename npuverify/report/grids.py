@@ -10,8 +10,7 @@ import numpy as np
 
 from npuverify.core import words
 from npuverify.core.tensor import Spec
-from npuverify.diagnose.findings import Pictures
-from npuverify.report.verdict import Diagnosis
+from npuverify.diagnose.findings import Diagnosis, Pictures
 from npuverify.tiling.loops import ceil_div
 
 SHADES = 4

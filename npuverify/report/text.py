@@ -6,8 +6,9 @@ from math import frexp
 
 from npuverify.comparison.statistics import Element, Number
 from npuverify.core import words
+from npuverify.diagnose.findings import Diagnosis
 from npuverify.report.terminal import STYLES, Line
-from npuverify.report.verdict import CaseVerdict, Diagnosis, SuiteVerdict, TensorVerdict
+from npuverify.report.verdict import CaseVerdict, SuiteVerdict, TensorVerdict
 
 NATURES = {
     "logic": "This is logic, not rounding.",

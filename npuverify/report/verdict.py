@@ -7,7 +7,7 @@ from typing import Any, Literal
 from npuverify.comparison.statistics import Element, Statistics
 from npuverify.core.target import Grade
 from npuverify.core.tensor import Spec
-from npuverify.diagnose.findings import Pictures
+from npuverify.diagnose.findings import Diagnosis, Suspect
 from npuverify.tiling.plan import Plan
 
 Outcome = Literal["pass", "fail", "error"]
@@ -19,28 +19,6 @@ def worst(outcomes: Iterable[Outcome]) -> Outcome:
     if "error" in seen or not seen:
         return "error"
     return "fail" if "fail" in seen else "pass"
-
-
-@dataclass(frozen=True)
-class Suspect:
-    core: int
-    reason: str
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    kind: str  # docs/diagnosis.md lists them
-    nature: Literal["logic", "rounding", "unknown"]
-    headline: str  # who, where and how, in a sentence or two
-    details: tuple[str, ...]
-    experiment: str  # the one thing to try next
-    suspects: tuple[Suspect, ...] = ()  # most likely first; none if every core is affected alike
-    stage: str | None = None
-    tiles: tuple[int, ...] = ()  # of the first suspect
-    byte_offset: int = 0  # of the first wrong element, in the tensor
-    worst: tuple[Element, ...] = ()
-    line: int | None = None  # of the reference's source, where the cause is one of its steps
-    pictures: Pictures = field(default_factory=Pictures)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from npuverify.run.cache import load_or_generate, written
 from npuverify.run.emulation import HazardError
 from npuverify.run.identity import definition
 from npuverify.run.judge.files import judge_files
-from npuverify.run.judge.options import JudgeOptions
+from npuverify.run.judge.judgement import JudgeOptions
 from npuverify.run.launchers.interface import Launch, Launcher, LaunchError
 from npuverify.run.launchers.log import last_words
 from npuverify.run.levels import Recorded, drifts

@@ -15,9 +15,8 @@ from npuverify.core.target import Target
 from npuverify.core.tensor import Spec
 from npuverify.core.tolerance import Tolerance
 from npuverify.diagnose.analysis import diagnose
-from npuverify.diagnose.context import Context
+from npuverify.diagnose.evidence import Context
 from npuverify.recording.record import record_once
-from npuverify.report.wording.diagnosis import diagnosis_of
 from npuverify.tiling.loops import ceiling, tiles
 from npuverify.tiling.plan import Plan, Stage, Write
 
@@ -44,9 +43,9 @@ class Bench:
     def result(self, **changed):
         return self.formula(**{name: widened(values) for name, values in (self.inputs | changed).items()})
 
-    def record(self, inputs, attrs):
+    def record(self, **changed):
         self.runs += 1
-        return record_once(lambda arrays: {"y": self.formula(**arrays)}, inputs, "numpy").results
+        return record_once(lambda arrays: {"y": self.formula(**arrays)}, self.inputs | changed, "numpy").results
 
     def plan(self, shape):
         if self.tile is None:
@@ -67,11 +66,11 @@ class Bench:
         context = Context(
             plan=self.plan(right.shape),
             inputs={name: ArraySource(values) for name, values in self.inputs.items()},
-            reference=self if reference else None,
+            recorder=self if reference else None,
         )
         with np.errstate(all="ignore"):
             wrong_by_chunk = [int(comparison.examine(span).wrong.sum()) for span in comparison.chunks()]
-        return diagnosis_of(diagnose(comparison, wrong_by_chunk, context))
+        return diagnose(comparison, wrong_by_chunk, context)
 
 
 def text_of(diagnosis):

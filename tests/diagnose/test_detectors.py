@@ -117,7 +117,8 @@ def test_a_factor_on_part_of_a_row_is_a_missing_step():
     bench = softmax()
     actual = bench.result()
     actual[:, 60:] = np.exp(bench.inputs["x"][:, 60:].astype(float))
-    assert_says(bench.diagnosis(actual, reference=False), "step_missing", "a part of a row")
+    assert_says(bench.diagnosis(actual), "step_missing", "left out of `div`")
+    assert bench.diagnosis(actual, reference=False).kind == "unknown"
 
 
 def test_a_block_pitch_is_not_any_stride():

@@ -18,7 +18,7 @@ KINDS_SEEN = {
     "shifted_offset": {"displaced"},
     "stale_buffer": {"stale_tile"},
     "missing_atomic": {"overwritten"},
-    "uncleared_output": {"accumulated"},
+    "uncleared_output": {"unknown"},
     "half_precision": {"rounded"},
 }
 
@@ -48,7 +48,8 @@ def test_core_and_kind(name, kind):
     assert verdict.verdict == "fail"
     assert [suspect.core for suspect in verdict.suspects[:1]] == ([] if by_host else [CORE]), verdict.summary
     assert verdict.diagnosis.kind in KINDS_SEEN[kind], verdict.summary
-    assert verdict.diagnosis.nature == ("rounding" if kind == "half_precision" else "logic")
+    assert verdict.diagnosis.nature == {"half_precision": "rounding", "uncleared_output": "unknown"}.get(kind, "logic")
+    assert ("Zero the output" in verdict.diagnosis.experiment) == (kind == "uncleared_output")
 
 
 @pytest.mark.parametrize("name", SMALL)

@@ -10,11 +10,10 @@ from support import need
 
 import npuverify as nv
 from npuverify.diagnose.formula import operations, reads, terms
-from npuverify.diagnose.formula.replay import Replayer
 from npuverify.diagnose.formula.sites import Formula
 from npuverify.report import as_json
 from npuverify.report.verdict import SuiteVerdict
-from npuverify.run.judge.formula import Recorder
+from npuverify.run.judge.context import CaseRecorder
 
 
 def attend(q, k, v, scale, causal):
@@ -123,12 +122,88 @@ def test_a_smooth_factor_is_no_rounding_and_has_no_line(size):
     assert "precision" not in text_of(diagnosis) and "one core" not in diagnosis.experiment
 
 
-def test_small_errors_that_follow_an_input_or_go_one_way_are_no_rounding():
+def test_errors_that_nothing_reproduces_are_unknown_and_only_noise_is_offered_a_declaration():
+    x = normal("x", 2000, dtype="float16")
+    golden = nv.expect(lambda x: np.exp(x.astype(np.float32)), x)
+    errors = np.sin(3.0 * x), np.abs(normal("noise", 2000)).clip(0.5, 2), normal("noise", 2000)
+    found = [nv.compare(golden, np.exp(x.astype("f4")) * (1 + error.astype("f4") / 4000)).diagnosis for error in errors]
+    assert [(one.kind, "precision" in text_of(one)) for one in found] == [("unknown", False)] * 2 + [("unknown", True)]
+
+
+def test_noise_in_a_float32_case_is_offered_no_narrow_type():
     x = normal("x", 2000)
-    golden = nv.expect(lambda x: np.exp(x), x)
-    for error in (np.sin(3 * x), np.abs(normal("noise", 2000)).clip(0.5, 2)):
-        assert nv.compare(golden, np.exp(x) * (1 + error / 4000)).diagnosis.nature == "unknown"
-    assert nv.compare(golden, np.exp(x) * (1 + normal("noise", 2000) / 4000)).diagnosis.nature == "rounding"
+    diagnosis = nv.compare(nv.expect(lambda x: np.exp(x), x), np.exp(x) * (1 + normal("noise", 2000) / 4000)).diagnosis
+    assert "float16" not in text_of(diagnosis)
+
+
+def standardise(x):
+    centred = x - x.mean(-1, keepdims=True)
+    return centred / np.sqrt((centred * centred).mean(-1, keepdims=True))
+
+
+@pytest.mark.parametrize("way", [np.rint, np.floor, np.ceil])
+def test_an_rsqrt_of_nine_bits_is_reproduced(way):
+    x = normal("x", 12, 100)
+    mantissa, exponent = np.frexp(1 / x.std(-1, keepdims=True))
+    actual = (x - x.mean(-1, keepdims=True)) * np.ldexp(way(mantissa * 512) / 512, exponent)
+    diagnosis = nv.compare(nv.expect(standardise, x), actual).diagnosis
+    assert_says(diagnosis, "rounded", "good to only nine bits")
+    assert way is not np.rint or "approximate: [r" in diagnosis.experiment
+
+
+def test_a_variance_that_cancels_is_offered_no_declaration():
+    x = normal("x", 12, 100) - 200
+    mean = x.mean(-1, keepdims=True)
+    actual = (x - mean) / np.sqrt((x * x).mean(-1, keepdims=True) - mean * mean)
+    diagnosis = nv.compare(nv.expect(standardise, x), actual).diagnosis
+    assert diagnosis.nature == "unknown" and "precision" not in text_of(diagnosis)
+    assert "difference of two large terms" in diagnosis.experiment
+
+
+def test_a_rounding_of_every_step_is_reproduced():
+    x = normal("x", 2000)
+    actual = half(half(half(x * x) + x) * x)
+    assert_says(nv.compare(nv.expect(lambda x: (x * x + x) * x, x), actual).diagnosis, "rounded", "every step")
+
+
+def test_a_single_number_gets_a_cause_only_if_that_gives_it_exactly():
+    x = np.abs(normal("x", 4, 3000))
+    golden = nv.expect(lambda x: x.sum(), x)
+    short = x[:, :2048].sum(dtype=np.float64)
+    assert_says(nv.compare(golden, np.float32(short)).diagnosis, "term_missing", "positions 2048-2999")
+    for factor in np.linspace(0.31, 0.93, 8):
+        assert nv.compare(golden, np.float32(short * factor)).diagnosis.kind == "unknown"
+
+
+def test_an_alteration_that_gives_the_whole_dump_is_no_race():
+    x = np.abs(normal("x", 4096))
+    for start, stop in ((168, 256), (1376, 1408), (3208, 3328)):
+        x[start:stop] *= -1
+    golden = nv.expect(lambda x: np.abs(x) * 3 + 1, x)
+    diagnosis = nv.compare(golden, x * 3 + 1, split={"cores": 4, "tile": 128}).diagnosis
+    assert_says(diagnosis, "step_missing", "`abs` left out")
+    assert "Barrier" not in diagnosis.experiment
+
+
+def test_a_failing_case_is_recorded_once_for_its_diagnosis():
+    calls = []
+
+    def counted(x):
+        calls.append(x)
+        return x * x + x, x * x - x
+
+    x = normal("x", 2000)
+    golden = nv.expect(counted, x)
+    calls.clear()
+    verdict = nv.compare(golden, (half(x * x) + x, half(x * x) - x))
+    assert all("compute: float16" in tensor.diagnosis.headline for tensor in verdict.tensors) and len(calls) == 1
+
+
+def test_a_last_activation_is_missed_in_a_reference_that_has_no_steps():
+    golden = nv.generate({"op": "causal_conv1d", "shape": {"batch": 1, "dim": 4, "seq_len": 100, "width": 1}})
+    given = golden.input_arrays()
+    actual = given["x"] * given["weight"] + given["bias"][:, None]
+    assert_says(nv.compare(golden, actual.astype(np.float32)).diagnosis, "step_missing", "a last `silu` left out")
 
 
 def test_a_step_that_the_formula_lacks_is_never_named():
@@ -167,11 +242,9 @@ def test_a_fused_call_of_torch_is_replaced_as_a_whole():
 @pytest.mark.parametrize("function", ARGUMENTS)
 def test_a_box_of_an_altered_output_is_that_part_of_the_whole(function):
     golden = nv.expect(function, *ARGUMENTS[function])
-    inputs = golden.input_arrays()
-    (output,) = Recorder(golden.case).record(inputs, golden.case.attrs).values()
     compared = 0
     with np.errstate(all="ignore"):
-        formula = Formula(Replayer(output, inputs))
+        formula = Formula(CaseRecorder(golden), "out")
         for kind in (operations.left_out, operations.other_operation, reads.misread, terms.padding_included):
             for alteration in kind(formula):
                 whole = formula.replayer.altered(alteration.changes)

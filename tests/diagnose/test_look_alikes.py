@@ -192,11 +192,11 @@ def test_no_alteration_is_tried_on_a_reference_that_has_changed():
     bench = add(tile=100)
     actual = bench.result(y=bench.inputs["y"][::-1])
     assert "No alteration" not in text_of(bench.diagnosis(actual))
-    edited = replace(bench, formula=lambda x, y: x + y[::-1], runs=0)
+    edited = replace(bench, formula=lambda x, y: x + y[::-1])
     bench.record = edited.record
     diagnosis = bench.diagnosis(actual)
     assert_says(diagnosis, "unknown", "it no longer gives the golden")
-    assert edited.runs == 1 and "Not every" not in text_of(diagnosis)
+    assert "Not every" not in text_of(diagnosis)
 
 
 @pytest.mark.parametrize(("layout", "shape"), [("NC1HWC0", (2, 20, 3, 5)), ("FRACTAL_NZ", (2, 20, 15))])

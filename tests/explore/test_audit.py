@@ -7,7 +7,7 @@ from support import Copy, cli, small
 import npuverify as nv
 from npuverify.emulator.faults import KINDS
 from npuverify.explore.audit import audit, score
-from npuverify.report.wording.audit import audit_lines, audits_json, not_counted_text, reason_text
+from npuverify.report.wording.audit import audit_lines, audits_json, reason_text
 
 LOOSE = {"rule": "allclose", "atol": 1000}
 SPARSE = small("subm_sparse_conv3d", {"points": 60}, {"cores": 2})
@@ -83,11 +83,7 @@ def test_a_strict_output_does_not_make_up_for_a_loose_one():
 )
 def test_a_case_that_cannot_pass_catches_nothing(case, reason):
     found = audited(case)
-    assert (
-        score([found]) == 0
-        and reason in not_counted_text(found.not_counted["causal_conv1d"])
-        and not found.coverage.reached
-    )
+    assert score([found]) == 0 and reason in found.not_counted["causal_conv1d"] and not found.coverage.reached
 
 
 def test_command(tmp_path):
@@ -125,9 +121,9 @@ POSITIVE = {"x": {"shape": [9, 11], "dist": "uniform", "low": 0.5, "high": 2}}
 
 def test_a_function_is_told_which_input_would_reveal_a_step():
     found = audited(leaky_case(inputs=POSITIVE))
-    missed = {one.bug.says: one for one in found.findings if one.result != "caught"}
+    missed = {one.step.says: one for one in found.findings if one.result != "caught"}
     assert missed["0.3 left out of `mul`"].revealed_by == "varied values of both signs in x"
-    assert missed["0.3 left out of `mul`"].bug.line.number == leaky.__code__.co_firstlineno + 1
+    assert missed["0.3 left out of `mul`"].step.line.number == leaky.__code__.co_firstlineno + 1
     assert "`return np.where(x > 0, x, x * slope)`" in "\n".join(audit_lines(found))
     assert score([found]) < 100 and audits_json([found])["verdict"] == "fail"
 
@@ -135,7 +131,7 @@ def test_a_function_is_told_which_input_would_reveal_a_step():
 def test_what_no_input_reveals_is_left_out_and_one_case_makes_up_for_another():
     found = audited(leaky_case(inputs=POSITIVE), leaky_case("both signs"))
     assert score([found]) == 100
-    tried = {one.bug.says for one in found.findings}
+    tried = {one.step.says for one in found.findings}
     assert "`lt` in place of `gt`" in tried and "`ge` in place of `gt`" not in tried
 
 
@@ -144,8 +140,35 @@ def test_a_tolerance_that_hides_an_alteration_is_named():
 
 
 def kinds_of_bugs(found):
-    return {(one.bug.kind, one.result) for one in found.findings if one.result != "caught"}
+    return {(one.step.kind, one.result) for one in found.findings if one.result != "caught"}
 
 
 def test_a_function_with_no_case_that_counts_does_not_pass_beside_another():
     assert score([audited(leaky_case()), audited(leaky_case(known_failure="the tail"))]) < 100
+
+
+def reasons(found):
+    return {one.step.says: reason_text(one) for one in found.findings if one.result != "caught"}
+
+
+def test_an_attribute_that_hides_a_step_is_named_and_a_case_with_another_value_makes_up_for_it():
+    neutral = leaky_case(attrs={"slope": 1.0})
+    assert reasons(audited(neutral))["1 left out of `mul`"] == "c would catch it with `slope=0.3`"
+    assert score([audited(neutral, leaky_case("sloped"))]) == 100
+
+
+def shifted(x, bias, has_bias):
+    return x + bias if has_bias else x * 3
+
+
+def test_steps_that_a_flag_skips_are_missed():
+    case = {"op": shifted, "name": "c", "inputs": {"x": [9, 11], "bias": [11]}, "attrs": {"has_bias": False}}
+    assert reasons(audited(case))["bias left out of `add`"] == "c would catch it with `has_bias=True`"
+    assert score([audited(case, case | {"name": "d", "attrs": {"has_bias": True}})]) == 100
+
+
+@pytest.mark.parametrize("keys", [{"inputs": {"x": [1, 12]}}, {"shape": {"rows": 1}, "inputs": {"x": ["rows", 12]}}])
+def test_an_axis_of_length_one_hides_a_wrong_offset(keys):
+    missed = reasons(audited(leaky_case(**keys)))
+    assert missed["x read along axis 0 always at position 0"] == "c would catch it with x of shape [11, 12]"
+    assert score([audited(leaky_case(**keys), leaky_case("tall"))]) == 100

@@ -1,1 +1,1 @@
-"""Detectors that need only the dump, the golden and the plan. `registry.py` lists them with the experiments."""
+"""Detectors look for what has happened to memory, and need no reference. `causes.py` lists them in order."""

@@ -1,27 +1,22 @@
-"""Alterations of what a step does: it is left out, repeated, reordered or rounded, or is another operation."""
+"""Alterations of what a step does: it is left out, repeated or reordered, or has another operation or operand."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import combinations, islice
-from math import erf, floor, log10, pi, sqrt
+from math import erf, pi, sqrt
 
 import numpy as np
 
-from npuverify.bounds.device import nearest, spacing
-from npuverify.core.dtypes import BFLOAT16, FLOAT16, HF32, FloatFormat, round_to
-from npuverify.core.precision import Precision
 from npuverify.diagnose.findings import Kind
-from npuverify.diagnose.formula.replay import Change
 from npuverify.diagnose.formula.sites import (
     Alteration,
-    Family,
     Formula,
     Site,
     along,
     each,
     holding,
     is_like,
+    is_reduction,
     name_of,
     on_operand,
     operation_of,
@@ -30,7 +25,6 @@ from npuverify.diagnose.formula.sites import (
 )
 from npuverify.recording.steps import Step
 
-NARROW_FORMATS = {"bfloat16": BFLOAT16, "float16": FLOAT16, "HF32": HF32}  # The narrowest comes first.
 MAX_OTHERS = 6  # So many other values are tried in place of one operand.
 MAX_FUNCTION_STEPS = 16  # A function of one value, such as an activation, is written out in no more steps.
 MAX_SINGLE_PASSES = 9  # Of a longer loop only the first and the last pass are left out.
@@ -95,10 +89,24 @@ def left_out(formula: Formula) -> Iterator[Alteration]:
         for place in _main_operands(step):
             yield site.altered(Kind.STEP_MISSING, _without(place, step), partial(_operand_for_result, place))
     for site in formula.inputs:  # Nothing else can be left out of a reference that is not recorded.
-        if site.step.type.is_float and formula.output.step.name == "reference":
+        if site.step.type.is_float and formula.is_opaque:
             for value in (0.0, 1.0):
                 says = f"{site.name} as {value:g}, as if left out"
                 yield site.altered(Kind.STEP_MISSING, says, partial(holding, value))
+
+
+def last_activation_left_out(formula: Formula) -> Iterator[Alteration]:
+    """A reference that has no steps cannot be cut short, so the activation is undone near each wrong value."""
+    if not formula.is_opaque or formula.evidence is None or not formula.output.step.type.is_float:
+        return
+    wrong = formula.evidence.wrong
+    for name in ("silu", "gelu", "gelu by tanh", "sigmoid", "softplus"):
+        function = ACTIVATIONS[name]
+        slope = (function(wrong.actual + 1e-6) - function(wrong.actual - 1e-6)) / 2e-6
+        before = formula.values[formula.output.step].astype(np.float64)
+        before.flat[wrong.index] = wrong.actual + (wrong.expected - function(wrong.actual)) / slope
+        says = f"a last `{name}` left out"
+        yield formula.output.altered(Kind.STEP_MISSING, says, partial(holding, before), tested=wrong.is_finite)
 
 
 def passes_left_out(formula: Formula) -> Iterator[Alteration]:
@@ -118,7 +126,7 @@ def _without(kept: int, step: Step) -> str:
 
 
 def _main_operands(step: Step) -> list[int]:
-    """The places of those that could go on in place of the result."""
+    """Returns the places of those that could go on in place of the result."""
     return [
         place
         for place, operand in enumerate(step.operands)
@@ -139,9 +147,9 @@ def repeated(formula: Formula) -> Iterator[Alteration]:
             is_term = step.name == "add" and step.kind == "elementwise"
             says = f"{others[0]} added twice" if is_term else f"{operation_of(step)} applied twice"
             yield site.altered(Kind.TERM_DOUBLED if is_term else Kind.WRONG_STEP, says, partial(_twice, place))
-    result = formula.replayer.values[formula.output.step]
+    result = formula.values[formula.output.step]
     for site in formula.inputs:
-        if site.step.type.is_float and formula.output.step.name == "reference":
+        if site.step.type.is_float and formula.is_opaque:
             says = f"{site.name} doubled, as if added twice"
             yield site.altered(Kind.TERM_DOUBLED, says, partial(each, lambda x: x + x))
         if site.step.shape == result.shape and is_like(site.step, formula.output.step):
@@ -183,12 +191,6 @@ def other_operation(formula: Formula) -> Iterator[Alteration]:
             yield site.altered(Kind.CLAMPED, f"{operation_of(step)} saturating in place of wrapping", _saturating)
 
 
-def is_reduction(step: Step) -> bool:
-    if step.kind == "extreme" and not any(name in step.name for name in ("max", "min")):
-        return False
-    return step.kind in ("sum", "extreme") and bool(step.axes) and step.size < step.operands[0].size
-
-
 def _applied(function: Callable[..., np.ndarray], step: Step) -> Step:
     return each(function, *step.operands, like=step)
 
@@ -210,7 +212,7 @@ def _saturating(step: Step) -> Step:
 
 
 def _crossed(place: int, step: Step) -> Step:
-    """Such as a * y + b * x, for a * x + b * y."""
+    """Turns a * x + b * y into a * y + b * x, for example."""
     left, right = map(_uncast, step.operands)
     if {left.kind, right.kind} != {"elementwise"} or left.shape != right.shape:
         raise ValueError("the two sides are not alike")
@@ -254,7 +256,7 @@ def _softmax_along(axis: int, step: Step) -> Step:
 
 
 def _arguments(step: Step) -> list[Step]:
-    """The earlier steps of which this one is a function alone, and at which the ways to it part."""
+    """Returns the earlier steps of which this one is a function alone, and at which the ways to it part."""
     if step.kind != "elementwise":
         return []
     found = [step.operands[0]] if step.name in ACTIVATIONS else []
@@ -314,27 +316,20 @@ def other_operand(formula: Formula) -> Iterator[Alteration]:
                 yield site.altered(Kind.WRONG_STEP, says, on_operand(place, partial(_nth_earlier, number)))
             others = (one for one in reversed(values) if _can_stand_for(one, operand, site) and one.step not in before)
             for other in islice(others, MAX_OTHERS):
-                yield Alteration(
-                    kind=Kind.WRONG_INPUT if other.step.kind == "input" else Kind.WRONG_STEP,
-                    says=f"{reads} {other.name} in place of {name_of(operand)}",
-                    changes={
-                        one: on_operand(place, partial(holding, formula.replayer.values[source]))
-                        for one, source in zip(site.steps, other.steps)
-                    },
-                    line=site.line,
-                )
-    sources = [site for site in values if site.step.kind in ("input", "view", "product") or _is_unary(site.step)]
+                kind = Kind.WRONG_INPUT if other.step.kind == "input" else Kind.WRONG_STEP
+                says = f"{reads} {other.name} in place of {name_of(operand)}"
+                held = (on_operand(place, partial(holding, formula.values[source])) for source in other.steps)
+                yield Alteration(kind=kind, says=says, changes=dict(zip(site.steps, held)), line=site.line)
+
+
+def swapped(formula: Formula) -> Iterator[Alteration]:
+    sources = [site for site in formula.sites if site.step.kind in ("input", "view", "product") or _is_unary(site.step)]
     for one, other in combinations(sources, 2):
         if one.step.kind == other.step.kind and _can_stand_for(one, other.step, other):
             pairs = [*zip(one.steps, other.steps), *zip(other.steps, one.steps)]
-            yield Alteration(
-                kind=Kind.WRONG_INPUT,
-                says=f"{one.name} and {other.name} swapped"
-                if one.name != other.name
-                else f"two parts of {one.name} swapped",
-                changes={step: partial(holding, formula.replayer.values[source]) for step, source in pairs},
-                line=one.line,
-            )
+            both = f"{one.name} and {other.name}" if one.name != other.name else f"two parts of {one.name}"
+            changes = {step: partial(holding, formula.values[source]) for step, source in pairs}
+            yield Alteration(kind=Kind.WRONG_INPUT, says=f"{both} swapped", changes=changes, line=one.line)
 
 
 def _is_unary(step: Step) -> bool:
@@ -348,7 +343,7 @@ def _can_stand_for(other: Site, operand: Step, reader: Site) -> bool:
 
 
 def _earlier(step: Step) -> list[Step]:
-    """The nearest steps of the same shape that this one is computed from."""
+    """Returns the nearest steps of the same shape that this one is computed from."""
     found = [_uncast(step)]
     for one in found:
         if len(found) > MAX_OTHERS:
@@ -360,103 +355,3 @@ def _earlier(step: Step) -> list[Step]:
 
 def _nth_earlier(number: int, step: Step) -> Step:
     return _earlier(step)[number]
-
-
-def other_constant(formula: Formula) -> Iterator[Alteration]:
-    for site, value in _numbers(formula):
-        others = [value + 1, value - 1, 0, -value]
-        if site.step.type.is_float and value:
-            decade = floor(log10(abs(value))) if np.isfinite(value) else 0
-            others += [1 / value, 1 - value, value**2, sqrt(abs(value)), 2 * value, value / 2]
-            others += [10.0**power for power in range(decade - 2, decade + 3)]
-        for other in dict.fromkeys(others):
-            if other != value:
-                yield _with_constant(formula, site, value, other)
-
-
-def fitted_constant(formula: Formula) -> Iterator[Family]:
-    for site, value in _numbers(formula):
-        if site.step.type.is_float and np.isfinite(value):
-            yield Family(value, partial(_with_constant, formula, site, value))
-    for site in formula.of_kind("sum"):
-        if site.step.name == "mean":
-            count = site.step.operands[0].size // site.step.size
-            yield Family(count, partial(_with_divisor, site, count))
-
-
-def _numbers(formula: Formula) -> Iterator[tuple[Site, float]]:
-    for site in formula.of_kind("constant"):
-        if site.step.value.size == 1 and site.step.value.dtype.kind in "iuf":
-            yield site, site.step.value.item()
-
-
-def _with_constant(formula: Formula, site: Site, value: float, other: float) -> Alteration:
-    attribute = next((f" (`{name}`)" for name, given in formula.attrs.items() if given == value and value), "")
-
-    def change(step: Step) -> Step:
-        own = step.value.item()  # In a loop it may differ from pass to pass.
-        return holding(
-            np.asarray(other if own == value else own + other - value, formula.replayer.values[step].dtype), step
-        )
-
-    return site.altered(Kind.WRONG_STEP, f"{other:.6g} in place of {value:.6g}{attribute}", change)
-
-
-def _with_divisor(site: Site, count: int, other: float) -> Alteration:
-    says = f"`mean` dividing by {other:.6g} in place of {count}"
-    return site.altered(Kind.WRONG_STEP, says, partial(each, lambda x: x * count / other))
-
-
-def rounded(formula: Formula) -> Iterator[Alteration]:
-    sites = [site for site in formula.sites if site.step.type.is_float and site.step.kind not in ("view", "shift")]
-    for name in NARROW_FORMATS:
-        for site in sites:
-            for says, change, declarations in _roundings(site, name):
-                yield replace(site.altered(Kind.ROUNDED, says, change), declarations=declarations)
-    for site in sites:
-        if FLOAT16.largest < np.abs(formula.replayer.values[site.step]).max() < np.inf:
-            saturated = partial(each, lambda x: x.clip(-FLOAT16.largest, FLOAT16.largest))
-            yield site.altered(Kind.CLAMPED, f"{site.name} held within the range of float16", saturated)
-        own = site.step.type.format
-        if own is not None and site.step.type.bits < 32 and site.step.kind == "cast":
-            says = f"the cast to {site.step.dtype} cutting towards zero"
-            advice = "Give that Cast the mode that rounds to nearest, CAST_RINT."
-            yield site.altered(Kind.ROUNDED, says, on_operand(0, partial(each, partial(_cut_off, own))), advice)
-
-
-def _roundings(site: Site, name: str) -> Iterator[tuple[str, Change, tuple[Precision, ...]]]:
-    """Each comes with the declarations that would allow it."""
-    step = site.step
-    rounding = partial(each, partial(nearest, kind=NARROW_FORMATS[name]))
-    on_the_cube = Precision(matmul=name)
-    if step.kind == "product":
-        says = f"the operands of {operation_of(step)} rounded to {name}"
-        yield says, partial(_on_all_operands, rounding), (on_the_cube,)
-    if name == "HF32":  # Only the cube has it.
-        return
-    if step.kind not in ("cast", "move", "write") or step.operands[0].type.is_whole:
-        yield f"{site.name} rounded to {name}", rounding, (on_the_cube, Precision(compute=name))
-    if step.kind in ("sum", "scan") and len(step.axes) == 1:
-        says = f"{operation_of(step)} adding one term after another in {name}"
-        yield says, partial(_narrow_sum, name), (Precision(accumulate=name),)
-
-
-def _on_all_operands(change: Callable[[Step], Step], step: Step) -> Step:
-    return step.with_operands(map(change, step.operands))
-
-
-def _narrow_sum(dtype: str, step: Step) -> Step:
-    (axis,) = step.axes
-
-    def run(terms: np.ndarray) -> np.ndarray:
-        totals: np.ndarray = np.add.accumulate(round_to(terms, dtype), axis).astype(np.float64)
-        return (
-            totals if step.kind == "scan" else totals.take(-1, axis) / (terms.shape[axis] if step.name == "mean" else 1)
-        )
-
-    return along(run, step.operands[0], axis, shape=step.shape)
-
-
-def _cut_off(narrow: FloatFormat, values: np.ndarray) -> np.ndarray:
-    step = spacing(values, narrow)
-    return np.asarray(np.trunc(values / step) * step)

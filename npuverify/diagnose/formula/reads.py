@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from npuverify.diagnose.findings import Kind
-from npuverify.diagnose.formula.operations import is_reduction
-from npuverify.diagnose.formula.replay import Change
-from npuverify.diagnose.formula.sites import Alteration, Formula, Site, along, each, holding, on_operand
+from npuverify.diagnose.formula.replay import STEP_WORK, Change
+from npuverify.diagnose.formula.sites import Alteration, Formula, Site, along, each, holding, is_reduction, on_operand
 from npuverify.diagnose.formula.terms import MAX_BLOCKS, tile_lengths
-from npuverify.recording.steps import Step, Window
+from npuverify.recording.steps import Graph, Step, Window, c_strides
 
 Order = Callable[[np.ndarray], np.ndarray]  # It takes the positions on an axis, and gives those that are read.
 
@@ -38,8 +38,9 @@ def misread(formula: Formula) -> Iterator[Alteration]:
             for is_undone in (False, True):
                 yield site.altered(Kind.WRONG_INPUT, says, partial(_transposed, axis, following, is_undone))
         if step.window is not None and step.size < step.operands[0].size and site.step.kind == "view":
-            yield site.altered(Kind.WRONG_INPUT, f"a slice of {site.name} read without its offset", _without_offset)
-            yield site.altered(Kind.WRONG_INPUT, f"a slice of {site.name} read without its strides", _without_strides)
+            for lost in ("offset", "strides"):
+                says = f"a slice of {site.name} read without its {lost}"
+                yield site.altered(Kind.WRONG_INPUT, says, partial(_slice_without, lost))
 
 
 def misread_by_blocks(formula: Formula) -> Iterator[Alteration]:
@@ -58,9 +59,7 @@ def _block_orders(extent: int) -> Iterator[tuple[str, Order]]:
     if extent % 2 == 0:
         yield "with even and odd positions exchanged", lambda at: at ^ 1
         yield "with its halves exchanged", lambda at: np.roll(at, len(at) // 2)
-    for group in [
-        group for group in range(2, extent) if extent % group == 0 and min(group, extent // group) <= MAX_GROUP
-    ]:
+    for group in [n for n in range(2, extent) if extent % n == 0 and min(n, extent // n) <= MAX_GROUP]:
         yield f"in steps of {group}", partial(_interleaved, group)
         yield f"with each position divided by {group}", partial(_divided, group, 1)
         yield f"at the first position of each group of {group}", partial(_divided, group, group)
@@ -68,10 +67,7 @@ def _block_orders(extent: int) -> Iterator[tuple[str, Order]]:
     yield "one position too early, and the first one twice", lambda at: np.maximum(at - 1, 0)
     for length in tile_lengths(extent):
         blocks = f"in blocks of {length}"
-        yield (
-            f"{blocks}, with an offset that does not advance",
-            partial(_from_block, length, lambda start, _: 0 * start),
-        )
+        yield f"{blocks}, with an offset that does not advance", partial(_from_block, length, lambda start, _: 0)
         yield f"{blocks}, at half their offset", partial(_from_block, length, lambda start, _: start // 2)
         yield f"{blocks}, each from the block before", partial(_from_block, length, lambda start, n: start - n)
         for number in range(1, -(-extent // length)) if extent <= MAX_BLOCKS * length else ():
@@ -86,7 +82,7 @@ def _divided(group: int, step: int, at: np.ndarray) -> np.ndarray:
     return at // group * step
 
 
-def _from_block(length: int, start_of: Callable[[np.ndarray, int], np.ndarray], at: np.ndarray) -> np.ndarray:
+def _from_block(length: int, start_of: Callable[[np.ndarray, int], Any], at: np.ndarray) -> np.ndarray:
     return np.asarray(np.maximum(start_of(at - at % length, length), 0) + at % length)
 
 
@@ -95,7 +91,7 @@ def _stale_block(length: int, number: int, at: np.ndarray) -> np.ndarray:
 
 
 def _readable(formula: Formula) -> list[Site]:
-    """What a kernel loads or keeps in a buffer. Keys and values are read alike, so such pairs are also one site."""
+    """Returns what a kernel loads or keeps in a buffer. Keys and values are read alike, so pairs are sites too."""
     sites = [site for site in formula.sites if _is_read_anew(site.step)]
     pairs = [
         Site([*one.steps, *other.steps], one.line, f"{one.name} and {other.name}")
@@ -155,18 +151,11 @@ def _transposed(axis: int, other: int, is_undone: bool, step: Step) -> Step:
     return along(run, step, axis, other)
 
 
-def _without_offset(step: Step) -> Step:
+def _slice_without(lost: str, step: Step) -> Step:
     assert step.window is not None
-    return step.with_operands(step.operands, run=step.window._replace(offset=0).of)
-
-
-def _without_strides(step: Step) -> Step:
-    assert step.window is not None
-    return step.with_operands(step.operands, run=step.window._replace(strides=_dense_strides(step.shape)).of)
-
-
-def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(int(np.prod(shape[axis + 1 :])) for axis in range(len(shape)))
+    shape, strides, offset = step.window
+    window = Window(shape, strides, 0) if lost == "offset" else Window(shape, tuple(c_strides(shape)), offset)
+    return step.with_operands(step.operands, run=window.of)
 
 
 def other_index(formula: Formula) -> Iterator[Alteration]:
@@ -238,15 +227,24 @@ def strides_ignored(formula: Formula) -> Iterator[Alteration]:
     """What lies between the elements of a view is not known, so only the results that do not read it are tested."""
     for site in formula.inputs:
         step = site.step
-        strides = formula.strides.get(step.name)
+        strides = formula.evidence.context.strides.get(step.name) if formula.evidence else None
         if strides is not None and step.type.is_float and min(strides) >= 0:
             memory = np.full(max(step.size, 1 + int(np.dot(strides, np.subtract(step.shape, 1)))), np.nan)
-            Window(step.shape, strides, 0).of(memory)[...] = formula.replayer.values[step]
-            yield Alteration(
-                kind=Kind.WRONG_INPUT,
-                says=f"{site.name} read as if it were contiguous, although its strides are {list(strides)}",
-                changes={step: partial(holding, memory[: step.size].reshape(step.shape))},
-                line=site.line,
-                advice=f"Pass {site.name}.contiguous() to the kernel, or give the kernel its strides.",
-                has_unknowns=True,
-            )
+            Window(step.shape, strides, 0).of(memory)[...] = formula.values[step]
+            says = f"{site.name} read as if it were contiguous, although its strides are {list(strides)}"
+            advice = f"Pass {site.name}.contiguous() to the kernel, or give the kernel its strides."
+            change = partial(holding, memory[: step.size].reshape(step.shape))
+            yield site.altered(Kind.WRONG_INPUT, says, change, advice, has_unknowns=True)
+
+
+def updated_early(formula: Formula) -> Iterator[Alteration]:
+    """A state is read after the kernel has written another output over it."""
+    for name, step in formula.recorder.record().items():
+        alike = [site for site in formula.inputs if (site.step.shape, site.step.dtype) == (step.shape, step.dtype)]
+        if alike and name != formula.output_name:
+            graph = Graph([step])
+            formula.replayer.work += STEP_WORK * len(graph.steps)
+            (values,) = graph.replay(formula.recorder.inputs)
+            for site in alike:
+                says = f"output {name} for {site.name}, as if it were updated before it is read"
+                yield site.altered(Kind.WRONG_INPUT, says, partial(holding, values))

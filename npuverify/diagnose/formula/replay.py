@@ -15,7 +15,7 @@ import numpy as np
 from npuverify.core.errors import InputError
 from npuverify.recording.steps import MOVING_KINDS, CannotRecord, Graph, Step, checked, leaf_value, reachable
 
-Box = tuple[range, ...]
+Ranges = tuple[range, ...]  # They select a box of a step's result.
 Change = Callable[[Step], Step]  # It gets a step whose operands are already altered, and returns what stands for it.
 
 # Work is counted in elements that are computed, so that a diagnosis is the same on every machine.
@@ -31,8 +31,8 @@ REFUSALS = (InputError, CannotRecord, ArithmeticError, IndexError, RuntimeError,
 class _Cut(NamedTuple):
     """How to compute a box of a step from boxes of its operands. An operand that it does not need has None."""
 
-    box: Box
-    needs: Sequence[Box | None]
+    box: Ranges
+    needs: Sequence[Ranges | None]
     run: Callable[..., np.ndarray]
 
 
@@ -51,8 +51,8 @@ class Replayer:
             for operand in dict.fromkeys(step.operands):
                 self.users[operand].append(step)
 
-    def altered(self, changes: Mapping[Step, Change], box: Box | None = None) -> np.ndarray | None:
-        """A box of the output, or all of it. None if a step refuses what it then gets, such as an index."""
+    def altered(self, changes: Mapping[Step, Change], box: Ranges | None = None) -> np.ndarray | None:
+        """Returns a box of the output, or all of it. It gives None if a step refuses what it gets, such as an index."""
         now: dict[Step, Step] = {}
         try:
             for step in sorted(reachable(changes, self.users.__getitem__), key=lambda step: step.number):
@@ -70,7 +70,7 @@ class Replayer:
         except REFUSALS:
             return None
 
-    def _evaluate(self, output: Step, box: Box) -> np.ndarray:
+    def _evaluate(self, output: Step, box: Ranges) -> np.ndarray:
         wanted = {output: box}
         waiting = [(-output.number, output)]
         cuts: dict[Step, _Cut] = {}
@@ -87,7 +87,7 @@ class Replayer:
 
         found: dict[Step, np.ndarray] = {}
 
-        def read(step: Step, box: Box) -> np.ndarray:
+        def read(step: Step, box: Ranges) -> np.ndarray:
             values, held = (self.values[step], whole(step)) if step in self.values else (found[step], cuts[step].box)
             return np.asarray(
                 values[tuple(slice(at.start - of.start, at.stop - of.start) for at, of in zip(box, held))]
@@ -103,7 +103,7 @@ class Replayer:
             found[step] = result
         return read(output, box)
 
-    def _cut(self, step: Step, box: Box) -> _Cut:
+    def _cut(self, step: Step, box: Ranges) -> _Cut:
         everything = whole(step)
         operands = step.operands
         if step.kind in ELEMENTWISE:
@@ -123,9 +123,9 @@ class Replayer:
             return self._moves[key]
         return _Cut(everything, [whole(operand) for operand in operands], step.run)
 
-    def _cut_move(self, step: Step, box: Box) -> _Cut:
+    def _cut_move(self, step: Step, box: Ranges) -> _Cut:
         labels = self.labels(step)[np.ix_(*box)]
-        needs: list[Box | None] = []
+        needs: list[Ranges | None] = []
         copies = []
         first = FIRST_LABEL
         for place, operand in enumerate(step.operands):
@@ -148,7 +148,7 @@ class Replayer:
         return _Cut(box, needs, run)
 
     def labels(self, step: Step) -> np.ndarray:
-        """What a step that moves elements makes of their labels. Anything below `FIRST_LABEL` is its own padding."""
+        """Runs a step that moves elements on their labels. Anything below `FIRST_LABEL` is its own padding."""
         operands = []
         first = FIRST_LABEL
         for place, operand in enumerate(step.operands):
@@ -167,23 +167,23 @@ def work_of(step: Step, elements: int) -> int:
     return STEP_WORK + elements * (1 + step.terms // TERMS_FOR_AN_ELEMENT)
 
 
-def whole(step: Step) -> Box:
+def whole(step: Step) -> Ranges:
     return tuple(map(range, step.shape))
 
 
-def _union(one: Box, other: Box) -> Box:
+def _union(one: Ranges, other: Ranges) -> Ranges:
     if one == other:
         return one
     return tuple(range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(one, other))
 
 
-def _broadcast(shape: tuple[int, ...], box: Box) -> Box:
-    """The part of an operand of this shape that the box reads."""
+def _broadcast(shape: tuple[int, ...], box: Ranges) -> Ranges:
+    """Returns the part of an operand of this shape that the box reads."""
     return tuple(range(1) if extent == 1 else at for extent, at in zip(shape, box[len(box) - len(shape) :]))
 
 
-def _cut_across(step: Step, box: Box) -> _Cut:
-    """For a step that works along some axes, and treats all positions on the others alike."""
+def _cut_across(step: Step, box: Ranges) -> _Cut:
+    """The step works along some axes, and treats all positions on the others alike."""
     shape = step.operands[0].shape
     keeps_axes = len(step.shape) == len(shape)
     if keeps_axes:

@@ -2,16 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from npuverify.core.precision import Precision
+from npuverify.diagnose.evidence import Evidence, Recorder
 from npuverify.diagnose.findings import Kind
 from npuverify.diagnose.formula.replay import Change, Replayer
-from npuverify.diagnose.hit_tiles import TileMap
 from npuverify.recording.steps import Line, Step, unchanged
 
 MIN_PASSES = 3  # A line that is reached twice may only have called a function in between.
@@ -25,6 +25,7 @@ class Alteration:
     line: Line | None
     advice: str = ""  # By default it is that of the kind.
     declarations: tuple[Precision, ...] = ()
+    alternative: Mapping[Step, Change] | None = None  # Each element may have the value that this gives instead.
     # These are for an alteration that speaks of only some of the sampled wrong elements.
     tested: np.ndarray | None = None
     reach: float = 1  # This share of the wrong elements is what those stand for.
@@ -32,7 +33,7 @@ class Alteration:
 
 
 @dataclass(frozen=True)
-class Family:
+class Parametrised:
     """Alterations that differ in one number, which is fitted to the dump."""
 
     start: float
@@ -51,22 +52,21 @@ class Site:
     def step(self) -> Step:
         return self.steps[0]
 
-    def altered(self, kind: Kind, says: str, change: Change, advice: str = "") -> Alteration:
-        return Alteration(
-            kind=kind, says=says, changes=dict.fromkeys(self.steps, change), line=self.line, advice=advice
-        )
+    def altered(self, kind: Kind, says: str, change: Change, advice: str = "", **more: Any) -> Alteration:
+        changes = dict.fromkeys(self.steps, change)
+        return Alteration(kind=kind, says=says, changes=changes, line=self.line, advice=advice, **more)
 
 
-@dataclass
 class Formula:
-    """The recorded steps that lead to one output."""
+    """The recorded steps that lead to one output. An audit has no `evidence`."""
 
-    replayer: Replayer
-    attrs: Mapping[str, Any] = field(default_factory=dict)
-    strides: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of the inputs that are not contiguous
-    tiles: TileMap | None = None  # Those with wrong elements, if there is a plan.
-
-    def __post_init__(self) -> None:
+    def __init__(self, recorder: Recorder, output: str, evidence: Evidence | None = None) -> None:
+        self.recorder = recorder
+        self.output_name = output
+        self.evidence = evidence
+        self.replayer = Replayer(recorder.record()[output], recorder.inputs)
+        self.values = self.replayer.values
+        self.is_opaque = self.replayer.output.name == "reference"
         steps = [step for step in self.replayer.steps if step.size and not step.type.is_complex]
         self.sites = [self.site(*passes) for passes in _passes(steps)]
         self.inputs = [site for site in self.sites if site.step.kind == "input"]
@@ -104,7 +104,7 @@ def _passes(steps: Sequence[Step]) -> list[list[Step]]:
 
 
 def _repeats(visit: list[Step]) -> list[list[Step]]:
-    """The passes of a loop that stands on one line. Steps before and after it fall into the first and the last."""
+    """Finds the passes of a loop on one line. Steps before and after it fall into the first and the last."""
     counts = Counter(_names(visit))
     starter = next((name for name in counts if counts[name] >= MIN_PASSES), None)
     starts = [place for place, step in enumerate(visit) if step.name == starter]
@@ -121,7 +121,7 @@ def _names(steps: Sequence[Step]) -> tuple[str, ...]:
 
 
 def origin(step: Step) -> Step:
-    """The step whose values this one only passes on."""
+    """Returns the step whose values this one only passes on."""
     while step.kind in ("view", "cast", "shift"):
         step = step.operands[0]
     return step
@@ -145,8 +145,14 @@ def is_like(one: Step, other: Step) -> bool:
     return (one.type.is_float, one.dtype == "bool") == (other.type.is_float, other.dtype == "bool")
 
 
+def is_reduction(step: Step) -> bool:
+    if step.kind == "extreme" and not any(name in step.name for name in ("max", "min")):
+        return False
+    return step.kind in ("sum", "extreme") and bool(step.axes) and step.size < step.operands[0].size
+
+
 def each(function: Callable[..., Any], *operands: Step, like: Step | None = None) -> Step:
-    """A step that applies the function to each element."""
+    """Makes a step that applies the function to each element."""
     like = like or operands[0]
     return Step(kind="elementwise", name="altered", shape=like.shape, dtype=like.dtype, operands=operands, run=function)
 
@@ -156,7 +162,7 @@ def spread_over(operand: Step, like: Step) -> Step:
 
 
 def along(function: Callable[..., Any], operand: Step, *axes: int, shape: tuple[int, ...] | None = None) -> Step:
-    """A step that needs all of these axes, and keeps the others as they are."""
+    """Makes a step that needs all of these axes, and keeps the others as they are."""
     shape = operand.shape if shape is None else shape
     return Step(
         kind="scan", name="altered", shape=shape, dtype=operand.dtype, operands=(operand,), run=function, axes=axes
@@ -164,12 +170,12 @@ def along(function: Callable[..., Any], operand: Step, *axes: int, shape: tuple[
 
 
 def holding(values: Any, like: Step) -> Step:
-    """A step that gives these values in place of those of another."""
+    """Makes a step that gives these values in place of those of another."""
     return Step(kind="opaque", name="altered", shape=like.shape, dtype=like.dtype, run=lambda: values)
 
 
 def on_operand(place: int, change: Change) -> Change:
-    """The change of what one step reads. Other steps read the operand as it is."""
+    """Changes what one step reads. Other steps read the operand as it is."""
 
     def changed(step: Step) -> Step:
         return step.with_operands(change(one) if at == place else one for at, one in enumerate(step.operands))

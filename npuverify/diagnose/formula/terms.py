@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from npuverify.core import words
-from npuverify.diagnose.findings import Kind
-from npuverify.diagnose.formula.operations import REDUCTIONS, is_reduction
+from npuverify.diagnose.findings import CLEAR_ACCUMULATOR, Kind
+from npuverify.diagnose.formula.operations import REDUCTIONS
 from npuverify.diagnose.formula.replay import FIRST_LABEL, Change
 from npuverify.diagnose.formula.sites import (
     Alteration,
@@ -16,6 +16,7 @@ from npuverify.diagnose.formula.sites import (
     along,
     each,
     holding,
+    is_reduction,
     name_of,
     on_operand,
     operation_of,
@@ -31,11 +32,10 @@ MAX_ODD_COUNT = 32  # Up to so many terms are missing at the end, where no lengt
 CORE_COUNTS = (1, 2, 4, 8, 16, 20, 24, 32, 40, 48)  # So far apart are the rows of one core, if they are dealt in turn.
 
 CHECK_BOUNDS = "Check the bounds of the loop along that axis, and the length and mask of its last step."
-CLEAR_ACCUMULATOR = "Run a shape with one tile for each core. If that passes, clear the accumulator for each tile."
 
 
 def tile_lengths(extent: int) -> list[int]:
-    """Those into which a kernel is likely to cut an axis, the longest first."""
+    """Returns those into which a kernel is likely to cut an axis, the longest first."""
     shares = [extent // parts for parts in (2, 3, 4, 8) if extent % parts == 0]
     singles = [1] if extent <= MAX_BLOCKS else []
     return sorted({length for length in (*TILE_LENGTHS, *shares, *singles) if length < extent}, reverse=True)
@@ -114,7 +114,7 @@ def _with_spans(
 
 
 def _summed_axes(formula: Formula) -> Iterator[tuple[Site, int, int]]:
-    """Each with the place of an operand, and an axis of it. Where that is not known, any may be summed."""
+    """Yields each sum with the place of an operand and an axis of it. Where the axis is not known, it yields all."""
     for site in formula.sites:
         step = site.step
         if is_reduction(step) or step.kind in ("scan", "pick"):
@@ -122,7 +122,7 @@ def _summed_axes(formula: Formula) -> Iterator[tuple[Site, int, int]]:
         elif step.name in ("matmul", "mm", "bmm", "_int_mm"):
             found = [(0, len(step.operands[0].shape) - 1)]
         elif step.kind in ("product", "scatter_sum", "window_mean") or step.name == "reference":
-            places = [at for at, one in enumerate(step.operands) if at not in step.positions and is_value(one, step)]
+            places = [at for at, one in enumerate(step.operands) if at not in step.positions and _is_value(one, step)]
             places.sort(key=lambda at: step.operands[at].size)
             found = [(at, axis) for at in places for axis in reversed(range(len(step.operands[at].shape)))]
         else:
@@ -130,7 +130,7 @@ def _summed_axes(formula: Formula) -> Iterator[tuple[Site, int, int]]:
         yield from ((site, at, axis) for at, axis in found if step.operands[at].shape[axis] > 1)
 
 
-def is_value(operand: Step, step: Step) -> bool:
+def _is_value(operand: Step, step: Step) -> bool:
     """An integer that goes into a reference which is not recorded may be an index."""
     return operand.kind != "constant" and (operand.type.is_float or step.name != "reference")
 
@@ -150,10 +150,8 @@ def _weighted(axis: int, span: Span, factor: int, nothing: float, terms: Step) -
 def not_carried(formula: Formula) -> Iterator[Alteration]:
     """Each block of a row is reduced or scanned on its own. A row's statistics are also altered all together."""
     sites = [site for site in formula.sites if _keeps_its_axis(site.step)]
-    groups = [[site] for site in sites] + [sites] * (
-        len({site.step.operands[0].shape for site in sites}) == 1 < len(sites)
-    )
-    for group in groups:
+    are_of_one_row = len({site.step.operands[0].shape for site in sites}) == 1 < len(sites)
+    for group in [[site] for site in sites] + [sites] * are_of_one_row:
         step = group[0].step
         site = formula.site(*(one for member in group for one in member.steps))
         what = " and ".join(dict.fromkeys(operation_of(member.step) for member in group))
@@ -172,7 +170,7 @@ def _keeps_its_axis(step: Step) -> bool:
 
 
 def _over(step: Step, axis: int, terms: np.ndarray) -> np.ndarray:
-    """What a reduction or a scan makes of these terms, for each of them."""
+    """Returns what a reduction or a scan makes of these terms, for each of them."""
     if step.kind == "scan":
         return terms.cumsum(axis)
     reduce = next(function for name, function in REDUCTIONS.items() if name in step.name)
@@ -233,9 +231,8 @@ def padding_included(formula: Formula) -> Iterator[Alteration]:
                 for depth, from_next_row in [*fills, (fills[0][0], True)] if padded > extent else ():
                     held = "the start of the next row" if from_next_row else "zeros"
                     source = name_of(_chain(step.operands[0])[depth])
-                    says = (
-                        f"{source} padded from {extent:,} to {padded:,} elements for {operation_of(step)}, with {held}"
-                    )
+                    lengths = f"from {extent:,} to {padded:,} elements"
+                    says = f"{source} padded {lengths} for {operation_of(step)}, with {held}"
                     yield site.altered(Kind.TERM_EXTRA, says, partial(_with_padding, length, depth, from_next_row))
         if step.kind == "move" and "pad" in step.name and len(step.operands) == 1:
             is_padding = formula.replayer.labels(step) < FIRST_LABEL
@@ -244,7 +241,7 @@ def padding_included(formula: Formula) -> Iterator[Alteration]:
 
 
 def _chain(terms: Step) -> list[Step]:
-    """The terms, and the steps of their shape from which they are computed element by element."""
+    """Returns the terms, and the steps of their shape from which they are computed element by element."""
     earlier = [one for one in terms.data if one.shape == terms.shape and one.kind != "constant"]
     return [terms, *_chain(earlier[0])] if earlier and terms.kind in ("elementwise", "cast") else [terms]
 

@@ -75,9 +75,7 @@ def _judged(run: CaseRun) -> CaseVerdict:
         return CaseVerdict(run.name, run.outcome, run.operator)
     if not run.changed_inputs:
         return verdict_of(run.judgement)
-    tensors = [
-        structs.replace(tensor, findings=None) if tensor.role == "input" else tensor for tensor in run.judgement.tensors
-    ]
+    tensors = [structs.replace(one, diagnosis=None) if one.role == "input" else one for one in run.judgement.tensors]
     verdict = verdict_of(structs.replace(run.judgement, tensors=tensors))
     changed = CHANGED_INPUTS.format(names=_listed(run.changed_inputs))
     return replace(verdict, summary=(changed, *(line for line in verdict.summary if line != OTHER_INPUTS)))

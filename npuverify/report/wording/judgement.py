@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from npuverify.bundle.model import UntakenBranch
-from npuverify.diagnose.findings import Findings
-from npuverify.report.verdict import CaseVerdict, Diagnosis, TensorVerdict
+from npuverify.diagnose.findings import Diagnosis
+from npuverify.report.verdict import CaseVerdict, TensorVerdict
 from npuverify.report.wording.case_warnings import case_warning_text
 from npuverify.report.wording.tensors import tensor_verdict, tiling_verdict
 from npuverify.run.judge.judgement import Judgement, NotCompared, Repeats, WhyNotCompared
@@ -31,10 +31,7 @@ NO_TILING_FOR_SPLIT = "No core is named: the split uses fields of the tiling str
 
 
 def verdict_of(judgement: Judgement) -> CaseVerdict:
-    tensors = {
-        tensor.label: tensor_verdict(tensor, _diagnosis(tensor.findings) if tensor.findings else None)
-        for tensor in judgement.tensors
-    }
+    tensors = {tensor.label: tensor_verdict(tensor) for tensor in judgement.tensors}
     tiling = [tiling_verdict(judgement.tiling)] if judgement.tiling else []
     verdict = CaseVerdict(
         name=judgement.name,
@@ -51,7 +48,7 @@ def verdict_of(judgement: Judgement) -> CaseVerdict:
     failed = [tensors[tensor.label] for tensor in judgement.failed]
     inputs = [tensor for tensor in failed if tensor.role == "input"]
     failed = [*inputs, *(struct for struct in tiling if struct.mismatches), *failed[len(inputs) :]]
-    races = {name: _diagnosis(found) for name, found in judgement.repeats.races.items()} if judgement.repeats else {}
+    races = judgement.repeats.races if judgement.repeats else {}
     diagnosis = next(iter(races.values()), failed[0].diagnosis if failed else None)
     summary = [
         *(_repeat_lines(judgement.repeats, races) if judgement.repeats else ()),
@@ -68,12 +65,6 @@ def fields_text(values: Mapping[str, Any]) -> str:
     if len(shown) > MAX_FIELDS_SHOWN:
         shown[MAX_FIELDS_SHOWN:] = [f"and {len(shown) - MAX_FIELDS_SHOWN:,} more"]
     return " ".join(shown)
-
-
-def _diagnosis(findings: Findings) -> Diagnosis:
-    from npuverify.report.wording.diagnosis import diagnosis_of  # a passing run never pays for this import
-
-    return diagnosis_of(findings)
 
 
 def _repeat_lines(repeats: Repeats, races: Mapping[str, Diagnosis]) -> Iterator[str]:

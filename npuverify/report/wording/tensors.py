@@ -5,11 +5,11 @@ from npuverify.comparison import caveats, failures
 from npuverify.comparison.tensor import TensorResult
 from npuverify.core import words
 from npuverify.core.tensor import Spec
-from npuverify.report.verdict import Diagnosis, TensorVerdict
+from npuverify.report.verdict import TensorVerdict
 from npuverify.run.judge.judgement import TensorJudgement, TilingJudgement
 
 
-def tensor_verdict(tensor: TensorJudgement, diagnosis: Diagnosis | None) -> TensorVerdict:
+def tensor_verdict(tensor: TensorJudgement) -> TensorVerdict:
     result = tensor.result
     warnings = [_caveat_text(caveat, result.tolerance.rule) for caveat in result.caveats]
     if tensor.reading_doubt:
@@ -28,7 +28,7 @@ def tensor_verdict(tensor: TensorJudgement, diagnosis: Diagnosis | None) -> Tens
         worst=result.worst,
         statistics=result.statistics,
         warnings=tuple(warnings),
-        diagnosis=diagnosis,
+        diagnosis=tensor.diagnosis,
         grade=result.grade,
         is_estimated=result.method == "estimated" and result.tolerance.rule == "bound",
     )

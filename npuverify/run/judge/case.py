@@ -1,6 +1,5 @@
 """Judging a case: every tensor of a dump, and several dumps as repeats of one launch."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING
@@ -10,24 +9,18 @@ from msgspec.structs import replace
 from npuverify.bundle.model import Bundle
 from npuverify.comparison.elements import Comparison
 from npuverify.comparison.order import in_goldens_order
-from npuverify.core.precision import Precision
 from npuverify.core.source import Source, chunks_of
 from npuverify.core.target import Target
 from npuverify.core.tolerance import Tolerance
 from npuverify.dumps import Dump, DumpedTensor
-from npuverify.operators.function.libraries import is_library_name
-from npuverify.operators.user_code.paths import is_path
-from npuverify.run.judge.idle import ProvesNothing, check_in_domain, check_shows_work
-from npuverify.run.judge.judgement import Judgement, Repeats, TensorJudgement
-from npuverify.run.judge.options import JudgeOptions, tolerances_of
-from npuverify.run.judge.stores import stored_as_in
-from npuverify.run.judge.tensor import MakeContext, judge_tensor
-from npuverify.run.judge.tiling import kernel_tiling
-from npuverify.run.judge.workspace import dumped_workspace
+from npuverify.run.judge.arrays import stored_as_in
+from npuverify.run.judge.judgement import Judgement, JudgeOptions, Repeats, TensorJudgement, tolerances_of
+from npuverify.run.judge.plan import dumped_workspace, kernel_tiling
+from npuverify.run.judge.tensor import MakeContext, check_in_domain, check_shows_work, judge_tensor, plain_context
 from npuverify.tiling.plan import Plan
 
 if TYPE_CHECKING:
-    from npuverify.diagnose.context import Context
+    from npuverify.diagnose.evidence import Context
 
 Thirds = Mapping[str, Source]  # another implementation's outputs, for rule cann-dual
 
@@ -66,7 +59,7 @@ def _judge_dump(bundle: Bundle, dump: Dump, options: JudgeOptions, thirds: Third
         if dumped.data.size and name not in bundle.scratch:
             target = Target(name, bundle.input_specs[name], bundle.inputs[name])
             comparison = Comparison(dumped.data, target, Tolerance("exact"))
-            tensors.append(judge_tensor(comparison, dumped, _no_context if options.explain else None, role="input"))
+            tensors.append(judge_tensor(comparison, dumped, plain_context if options.explain else None, role="input"))
     if options.needs_work and all(tensor.passed for tensor in tensors):
         check_shows_work(outputs)
 
@@ -104,7 +97,7 @@ def _judge_region(
 def _repeats(
     bundle: Bundle, dumps: Sequence[Dump], options: JudgeOptions, plan: Plan | None, failing: tuple[int, ...]
 ) -> Repeats:
-    from npuverify.diagnose.repeats import diagnose_repeats
+    from npuverify.diagnose.analysis import diagnose_repeats
 
     tolerances = tolerances_of(bundle, options.settings)
     races = {}
@@ -120,9 +113,8 @@ def _repeats(
             Comparison(ordered[name], stored_as_in(dump.outputs[name], target), within_bound)
             for dump, ordered in zip(dumps, in_order)
         ]
-        findings = diagnose_repeats(comparisons, _context(bundle, plan, options, dumps[0]))
-        if findings:
-            races[name] = findings
+        if race := diagnose_repeats(comparisons, _context(bundle, plan, options, dumps[0])):
+            races[name] = race
     return Repeats(
         count=len(dumps), failing=failing, races=races, identical=identical, must_be_identical=options.deterministic
     )
@@ -135,50 +127,10 @@ def _same_bits(first: Source, second: Source, defined: Source | None) -> bool:
     return all(one.tobytes() == other.tobytes() for one, other in zip(chunks_of(first), chunks_of(second)))
 
 
-def _no_context() -> "Context":
-    from npuverify.diagnose.context import Context
-
-    return Context()
-
-
 def _context(bundle: Bundle, plan: Plan | None, options: JudgeOptions, dump: Dump) -> "Context":
-    """A bundle from a file runs the code that it names only if the user says so, or if that code is installed."""
-    from npuverify.diagnose.context import Context  # a dump that passes needs none of these imports
-    from npuverify.run.emulation import replay
-    from npuverify.run.generate.reference import Reference
-    from npuverify.run.judge.formula import Recorder, strides_of_views
+    from npuverify.run.judge.context import context_of  # A dump that passes never pays for this import.
 
-    case = bundle.case
-    is_installed = not is_path(case.op) and not is_library_name(case.op)
-    may_run = options.may_run_reference or bundle.path is None or is_installed
-    follows_tiler = plan is not None and not plan.is_from_split
-    reference = Reference(case)
-    inputs = cache(lambda: {name: source.load() for name, source in bundle.inputs.items()})
-    outputs = cache(lambda: reference.outputs(inputs()))
+    def judged(other: Bundle) -> Judgement:
+        return _judge_dump(other, dump, replace(options, explain=False), {})
 
-    @cache
-    def limit_used_under(precision: Precision) -> float | None:
-        targets = reference.targets(outputs(), inputs(), precision)
-        if {name: target.spec.size for name, target in targets.items()} != {
-            name: spec.size for name, spec in bundle.output_specs.items()
-        }:
-            return None
-        ungraded = {name: dataclasses.replace(target, strict_bound=None, own=None) for name, target in targets.items()}
-        try:
-            judgement = _judge_dump(
-                dataclasses.replace(bundle, outputs=ungraded), dump, replace(options, explain=False), {}
-            )
-        except ProvesNothing:
-            return None
-        used = [tensor.result.statistics.limit_used for tensor in judgement.outputs]
-        return max(used) if all(tensor.passed for tensor in judgement.outputs) else None
-
-    return Context(
-        plan=plan,
-        replay=partial(replay, bundle) if may_run and follows_tiler else None,
-        inputs=bundle.inputs,
-        strides=strides_of_views(bundle.given),
-        reference=Recorder(case) if may_run else None,
-        precision=case.precision,
-        limit_used_under=limit_used_under,
-    )
+    return context_of(bundle, plan, judged, may_run_reference=options.may_run_reference)

@@ -1,18 +1,46 @@
-"""What judging a case finds. `report/wording` turns it into the verdict that a user reads."""
+"""What a user may say about how a case is judged, and what judging finds. `report/wording` puts that into words."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from enum import Enum, auto
+from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from npuverify.bundle.model import CaseWarning
+from npuverify.bundle.model import Bundle, CaseWarning
 from npuverify.comparison.tensor import TensorResult
-from npuverify.diagnose.findings import Findings
+from npuverify.core.tolerance import Tolerance
+from npuverify.diagnose.findings import Diagnosis
 from npuverify.tiling.facts import Hazard
+from npuverify.tiling.headers.layout import HeaderStruct
 from npuverify.tiling.plan import Plan
+from npuverify.tiling.split import UserSplit
 
 TensorRole = Literal["output", "workspace", "input"]
+
+
+class JudgeOptions(Struct, frozen=True, kw_only=True):
+    settings: Mapping[str, Any] = {}  # override the case's tolerances
+    mapping: Mapping[str, Path] = {}  # the file of a tensor, where its name does not tell
+    split: tuple[UserSplit, ...] | None = None
+    header: HeaderStruct | None = None
+    deterministic: bool = False  # repeats must be bit-identical
+    may_run_reference: bool = False  # although it is the user's code, and the bundle came from a file
+    explain: bool = True
+    grades: bool = True  # A grade takes a second replay of the reference.
+    needs_work: bool = True  # Without it, a case that an idle kernel would pass is judged like any other.
+
+
+def tolerances_of(bundle: Bundle, settings: Mapping[str, Any]) -> dict[str, Tolerance]:
+    """An `rtol` that an integer output shares with a float output is meant for the float: it would excuse an index."""
+    tolerances = {name: bundle.tolerance_of(name).overridden(**settings) for name in bundle.outputs}
+    whole = [name for name, spec in bundle.output_specs.items() if spec.type.is_whole]
+    float_rtols = {tolerance.rtol for name, tolerance in tolerances.items() if name not in whole}
+    for name in whole:
+        if tolerances[name].rtol in float_rtols:
+            tolerances[name] = replace(tolerances[name], rtol=None)
+    return tolerances
 
 
 class TensorJudgement(Struct, frozen=True, kw_only=True):
@@ -20,7 +48,7 @@ class TensorJudgement(Struct, frozen=True, kw_only=True):
     role: TensorRole
     file: str
     result: TensorResult
-    findings: Findings | None = None
+    diagnosis: Diagnosis | None = None
     reading_doubt: str = ""  # about how its file was read
 
     @property
@@ -63,7 +91,7 @@ class Repeats(Struct, frozen=True, kw_only=True):
 
     count: int
     failing: tuple[int, ...]
-    races: Mapping[str, Findings]  # by output
+    races: Mapping[str, Diagnosis]  # by output
     identical: bool
     must_be_identical: bool
 

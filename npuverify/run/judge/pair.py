@@ -16,13 +16,11 @@ from npuverify.core.source import chunks_of
 from npuverify.core.target import Target
 from npuverify.core.tensor import Spec
 from npuverify.core.tolerance import Tolerance
-from npuverify.diagnose.context import Context
 from npuverify.dumps import DumpedTensor
 from npuverify.dumps.convert import check_same_order
 from npuverify.run.judge.files import check_distinct
-from npuverify.run.judge.idle import check_shows_work
 from npuverify.run.judge.judgement import Judgement
-from npuverify.run.judge.tensor import judge_tensor
+from npuverify.run.judge.tensor import check_shows_work, judge_tensor, plain_context
 from npuverify.tiling.split import UserSplit
 from npuverify.tiling.split_plan import plan_of_splits
 
@@ -53,7 +51,7 @@ def judge_pair(
     target = Target(name, Spec(_precision(actual, dtype), shape), expected.data)
     plan = plan_of_splits(split or (), {name: target.spec}, {})
     comparison = Comparison(actual.data, target, _for_small_values(tolerance, target), third.data if third else None)
-    tensor = judge_tensor(comparison, actual, partial(Context, plan=plan), has_bound=False)
+    tensor = judge_tensor(comparison, actual, partial(plain_context, plan), has_bound=False)
     if tensor.passed:
         check_shows_work([(comparison, tensor.result)])
     return Judgement(name=name, tensors=[tensor], plan=plan)

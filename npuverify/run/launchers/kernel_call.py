@@ -101,8 +101,7 @@ def call_kernel(function: Callable[..., Any], request: Request) -> Results:
 def write_results(bundle: "Bundle", results: Results, folder: Path) -> None:
     """Write them as a dump, so that they are kept when the case fails. An input in a dump is judged too."""
     from npuverify.run.emulation import write_tensor  # A worker needs none of these.
-    from npuverify.run.judge.arrays import dump_of, dumped_array
-    from npuverify.run.judge.stores import note_dtypes
+    from npuverify.run.judge.arrays import dump_of, dumped_array, note_dtypes
 
     outputs = dump_of(bundle, results.outputs).outputs
     for name, dumped in outputs.items():

@@ -1,1 +1,0 @@
-"""Which core is at fault. The owner of a wrong element is only the default answer."""
