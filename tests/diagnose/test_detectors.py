@@ -256,3 +256,12 @@ def test_the_map_names_merged_axes_and_speaks_of_sampling_only_when_it_is_sample
         False,
     )
     assert "sample" in grid_of(300, 300).caption
+
+
+def test_few_wrong_elements_are_rounded_only_if_the_right_ones_are_too():
+    right = normal("right", 256, dtype="float16")
+    narrow = round_to(right, "bfloat16").astype(np.float16)
+    limit = float(np.sort(np.abs(narrow - right))[-5])
+    assert_says(nv.diff(narrow, right, rtol=0, atol=limit).diagnosis, "rounded", "through bfloat16")
+    few = np.where(np.abs(narrow - right) > limit, narrow, right)
+    assert nv.diff(few, right, rtol=0, atol=limit).diagnosis.kind == "unknown"

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from npuverify.bounds.device import is_held, nearest, spacing
-from npuverify.core.dtypes import FLOAT32, dtype_of, float_format
+from npuverify.core.dtypes import FLOAT32, FloatFormat, dtype_of
 from npuverify.core.errors import InputError
 from npuverify.core.precision import Precision
 from npuverify.diagnose.evidence import ALL_BUT_OUTLIERS, Evidence
@@ -43,16 +43,22 @@ MAX_SMOOTHNESS = 0.5  # This limits the correlation of neighbours' errors, since
 
 def narrowed(evidence: Evidence) -> Cause | None:
     """Each value is the right one, as a narrower type holds it."""
-    wrong, own = evidence.wrong, evidence.dtype.format
+    wrong, background, own = evidence.wrong, evidence.background, evidence.dtype.format
     for name, narrow in NARROW_FORMATS.items():
         if own is not None and narrow.fraction_bits < own.fraction_bits:
             reach = wrong.limit + spacing(wrong.expected, narrow)
             predicted = nearest(wrong.actual.clip(wrong.expected - reach, wrong.expected + reach), narrow)
-            if wrong.is_explained_by(predicted):
+            # A few wrong elements are enough if that type also holds all the right ones, which are not all round.
+            holds_all = is_held(background.actual, narrow).all() and wrong.fits(predicted).all()
+            if wrong.is_explained_by(predicted) or (holds_all and _count_not_held(background, narrow) >= MIN_MIXED):
                 allowing = (Precision(matmul=name) if name == "HF32" else Precision(compute=name),)
                 says = f"right values, rounded through {name}"
                 return Cause.of(wrong.fits(predicted), Kind.ROUNDED, says, is_symptom=True, declarations=allowing)
     return None
+
+
+def _count_not_held(sample: Sample, narrow: FloatFormat) -> int:
+    return int(np.count_nonzero(np.abs(nearest(sample.expected, narrow) - sample.expected) > sample.spacing))
 
 
 def truncated(evidence: Evidence) -> Cause | None:
@@ -134,13 +140,13 @@ def _enough(evidence: Evidence, named: tuple[Precision, ...]) -> list[Precision]
 
 
 def _is_likely(evidence: Evidence, more: Precision, named: tuple[Precision, ...]) -> bool:
-    """A kernel is only suspected of a type that its tensors have, that holds its results, or that it rounds to."""
+    """A kernel is only suspected of a type that its tensors have, or that it has been found to round to."""
     name, own = more.compute or more.accumulate, evidence.dtype.format
     if name == "float32":  # Any other `compute` would also allow this, so it is tried first.
         return own is not None and own.unit < FLOAT32.unit and evidence.context.precision.compute is None
     seen = {evidence.dtype.name, *(dtype_of(source.dtype).name for source in evidence.context.inputs.values())}
     seen |= {one.compute or one.accumulate or "" for one in named}
-    return name is None or name in seen or bool(is_held(evidence.wrong.actual, float_format(name)).all())
+    return name is None or name in seen
 
 
 def _joined(declared: Precision, more: Precision) -> Precision:

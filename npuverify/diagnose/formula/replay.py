@@ -5,7 +5,7 @@ Only the steps after an alteration are run again, and of each only the box that 
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from heapq import heappop, heappush
 from math import prod
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ CALL_WORK = 250 * STEP_WORK  # A call of a reference that is not recorded costs 
 CALL_STEPS = 20  # and is taken to pass over its inputs and its output so many times.
 TERMS_FOR_AN_ELEMENT = 32  # A matrix product adds so many terms in the time of one element of another step.
 FIRST_LABEL = 2.0**40  # No constant that a step pads with is taken for the label of an element.
+CACHED = 1024  # A search asks for the same few boxes again and again.
 ELEMENTWISE = ("elementwise", "cast", "shift")
 REFUSALS = (InputError, CannotRecord, ArithmeticError, IndexError, RuntimeError, TypeError, ValueError)
 
@@ -66,7 +67,7 @@ class Replayer:
                 now[step] = changes[step](current) if step in changes else current
             self.work += len(now) * STEP_WORK // 4
             output = now.get(self.output, self.output)
-            return self._evaluate(output, box or whole(output)) if output.shape == self.output.shape else None
+            return self._evaluate(output, box or _whole(output.shape)) if output.shape == self.output.shape else None
         except REFUSALS:
             return None
 
@@ -88,10 +89,8 @@ class Replayer:
         found: dict[Step, np.ndarray] = {}
 
         def read(step: Step, box: Ranges) -> np.ndarray:
-            values, held = (self.values[step], whole(step)) if step in self.values else (found[step], cuts[step].box)
-            return np.asarray(
-                values[tuple(slice(at.start - of.start, at.stop - of.start) for at, of in zip(box, held))]
-            )
+            values, held = (self.values[step], _whole(step.shape)) if step in self.values else (found[step], cuts[step].box)
+            return values if box == held else np.asarray(values[_slices(box, held)])
 
         for step, cut in reversed(cuts.items()):
             shape = tuple(map(len, cut.box))
@@ -104,7 +103,6 @@ class Replayer:
         return read(output, box)
 
     def _cut(self, step: Step, box: Ranges) -> _Cut:
-        everything = whole(step)
         operands = step.operands
         if step.kind in ELEMENTWISE:
             return _Cut(box, [_broadcast(operand.shape, box) for operand in operands], step.run)
@@ -115,13 +113,14 @@ class Replayer:
             terms = range(left[-1])
             needs = [_broadcast(left, (*box[:-1], terms)), _broadcast(right, (*box[:-2], terms, box[-1]))]
             return _Cut(box, needs, step.run)
+        everything = _whole(step.shape)
         has_fixed_places = all(operands[place] in self.values for place in step.positions)
         if step.kind in MOVING_KINDS and box != everything and has_fixed_places:
             key = step.run, box, *(operands[place] for place in step.positions)
             if key not in self._moves:
                 self._moves[key] = self._cut_move(step, box)
             return self._moves[key]
-        return _Cut(everything, [whole(operand) for operand in operands], step.run)
+        return _Cut(everything, [_whole(operand.shape) for operand in operands], step.run)
 
     def _cut_move(self, step: Step, box: Ranges) -> _Cut:
         labels = self.labels(step)[np.ix_(*box)]
@@ -167,8 +166,14 @@ def work_of(step: Step, elements: int) -> int:
     return STEP_WORK + elements * (1 + step.terms // TERMS_FOR_AN_ELEMENT)
 
 
-def whole(step: Step) -> Ranges:
-    return tuple(map(range, step.shape))
+@lru_cache(maxsize=CACHED)
+def _whole(shape: tuple[int, ...]) -> Ranges:
+    return tuple(map(range, shape))
+
+
+@lru_cache(maxsize=CACHED)
+def _slices(box: Ranges, held: Ranges) -> tuple[slice, ...]:
+    return tuple(slice(at.start - of.start, at.stop - of.start) for at, of in zip(box, held))
 
 
 def _union(one: Ranges, other: Ranges) -> Ranges:
@@ -177,6 +182,7 @@ def _union(one: Ranges, other: Ranges) -> Ranges:
     return tuple(range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(one, other))
 
 
+@lru_cache(maxsize=CACHED)
 def _broadcast(shape: tuple[int, ...], box: Ranges) -> Ranges:
     """Returns the part of an operand of this shape that the box reads."""
     return tuple(range(1) if extent == 1 else at for extent, at in zip(shape, box[len(box) - len(shape) :]))

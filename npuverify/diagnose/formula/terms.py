@@ -181,8 +181,10 @@ def _by_blocks(length: int, step: Step) -> Step:
     (axis,) = step.axes
 
     def run(terms: np.ndarray) -> np.ndarray:
-        blocks = np.split(terms, range(length, terms.shape[axis], length), axis)
-        return np.concatenate([_over(step, axis, block) for block in blocks], axis)
+        whole, tail = np.split(terms, [terms.shape[axis] // length * length], axis)
+        blocks = whole.reshape(*terms.shape[:axis], -1, length, *terms.shape[axis + 1 :])
+        parts = [_over(step, axis + 1, blocks).reshape(whole.shape), _over(step, axis, tail) if tail.size else tail]
+        return np.concatenate(parts, axis)
 
     return along(run, step.operands[0], axis)
 
