@@ -1,8 +1,9 @@
 """The rules for sums in any order. Adding one term at a time is the worst order, so the rules describe that."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
+from math import frexp
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +15,13 @@ from npuverify.bounds.variance import (
     is_whole_arithmetic,
     of_jump,
     or_zeros,
+    raise_nonzero,
     real,
     rounding,
     square,
     total,
 )
+from npuverify.core.arrays import zero_unless_finite
 from npuverify.core.dtypes import FLOAT32, FloatFormat
 
 LEAST_PATTERNED_TERMS = 32  # In a shorter sum, even the worst case is within the bound for random terms.
@@ -36,6 +39,11 @@ DOUBTS_TOGETHER = 9  # A tie that goes either way with equal chance has a deviat
 CHANCE_MEAN_EXCESS = 3
 CHANCE_LARGEST_EXCESS = 10
 
+LEAST_LARGE_PRODUCT = 1 << 23  # multiplications
+# Between these powers of two, a sum of products neither overflows nor underflows float32.
+LARGEST_SCALED_EXPONENT = 40
+SMALLEST_SCALED_EXPONENT = -60
+
 WEIGHT_ROUNDINGS = 8  # An interpolation rounds so often in its weights and their sum.
 STEEPEST = 4  # Neighbours of opposite signs differ by twice their size, and this is that squared.
 CUBIC_GAIN = 2  # The sizes of cubic weights add up to more than 1.
@@ -49,13 +57,24 @@ def reduction(operation: Operation) -> Errors:
     carried = _carried(operation, operation.variances[0], lambda x, _: x.sum(step.axes).reshape(result.shape))
     own = None
     if not step.type.is_whole and count > 1:
-        rows = np.moveaxis(terms, step.axes, range(-len(step.axes), 0)).reshape(-1, count)
-        may_be_scaled = step.name == "mean" and count.bit_count() > 1  # A power of two changes no rounding.
-        own = row_sums(rows, operation.model.accumulator, may_be_scaled=may_be_scaled).reshape(result.shape)
+        own = _once(operation, _of_additions)
     if step.name == "sum" or count == 1:
         return Errors(own, carried)
     own = or_zeros(result, own) / count**2 + rounding(result, operation.model.compute, DIVISION_ROUNDINGS)
     return Errors(own, None if carried is None else carried / count**2)
+
+
+def _of_additions(operation: Operation) -> np.ndarray:
+    step, (terms,), result = operation.step, operation.operands, operation.result
+    count = terms.size // result.size
+    rows = np.moveaxis(terms, step.axes, range(-len(step.axes), 0)).reshape(-1, count)
+    may_be_scaled = step.name == "mean" and count.bit_count() > 1  # A power of two changes no rounding.
+    return row_sums(rows, operation.model.accumulator, may_be_scaled=may_be_scaled).reshape(result.shape)
+
+
+def _once(operation: Operation, own_error: Callable[[Operation], np.ndarray]) -> np.ndarray:
+    """The error of adding up is the same in all models that have the same accumulator."""
+    return operation.memo.once(operation.step, operation.model.accumulator, partial(own_error, operation))
 
 
 def scan(operation: Operation) -> Errors:
@@ -83,34 +102,73 @@ def scan(operation: Operation) -> Errors:
 
 def product(operation: Operation) -> Errors:
     """Its variance is one more call of the same step, on squares."""
-    step, operands = operation.step, operation.operands
+    step, operands, memo = operation.step, operation.operands, operation.memo
     if not operation.result.size or not step.terms or is_whole_arithmetic(operation):
         return Errors()
     run: Callable[..., np.ndarray] = np.matmul if step.name == "_int_mm" else operation.run
-    squares = [square(operand) for operand in operands]
+    is_large = step.name == "matmul" and not step.type.is_whole and step.size * step.terms >= LEAST_LARGE_PRODUCT
+    power_of = _power_in_float32 if is_large else _power
+    squares = [memo.once(one, power_of, partial(power_of, x, 2)) for one, x in zip(step.operands, operands)]
 
     def with_weights(place: int, values: np.ndarray, power: int) -> np.ndarray:
-        weights = squares if power == 2 else [np.abs(real(operand)) for operand in operands]
-        return run(*weights[:place], values, *weights[place + 1 :])
+        weights = squares if power == 2 else [_Scaled(np.abs(real(operand))) for operand in operands]
+        return _product_of(run, [*weights[:place], power_of(values, 1), *weights[place + 1 :]])
 
     variances = enumerate(operation.variances)
     carried = total(*(_carried(operation, variance, partial(with_weights, place)) for place, variance in variances))
     if step.type.is_whole:
         return Errors(carried=carried)
-    kind = operation.model.accumulator
-    own = summation(step.terms + 1, run(*squares), operation.result, kind)
+    return Errors(_once(operation, lambda _: _of_products(operation, _product_of(run, squares))), carried)
+
+
+class _Scaled(NamedTuple):
+    values: np.ndarray
+    factor: float = 1
+
+
+def _power(values: np.ndarray, power: int) -> _Scaled:
+    return _Scaled(square(values) if power == 2 else values)
+
+
+def _power_in_float32(values: np.ndarray, power: int) -> _Scaled:
+    """A product of variances needs few digits, and is twice as fast in float32. But their range must fit."""
+    largest = float(max(values.max(), -values.min()))
+    if not 1e-100 < largest < 1e100:
+        return _power(values, power)
+    factor = 2.0 ** (frexp(largest)[1] - LARGEST_SCALED_EXPONENT // power)
+    narrow = np.multiply(values, 1 / factor, out=np.empty_like(values, np.float32), casting="same_kind")
+    if power == 2:
+        narrow *= narrow
+    tiny = np.count_nonzero(narrow < 2.0**SMALLEST_SCALED_EXPONENT)
+    if tiny and tiny > np.count_nonzero(values == 0):
+        return _power(values, power)
+    return _Scaled(narrow, factor**power)
+
+
+def _product_of(run: Callable[..., np.ndarray], operands: Sequence[_Scaled]) -> np.ndarray:
+    result = real(run(*(operand.values for operand in operands)))
+    for operand in operands:
+        if operand.factor != 1:
+            result *= operand.factor
+    return result
+
+
+def _of_products(operation: Operation, squares: np.ndarray) -> np.ndarray:
+    """The variance that adding up the products makes."""
+    step, operands, kind = operation.step, operation.operands, operation.model.accumulator
+    own = summation(step.terms + 1, squares, operation.result, kind)
     if step.terms < LEAST_PATTERNED_TERMS:
-        return Errors(own, carried)
+        return own
     if step.name == "matmul":
         left, right = operands
         samples = [_some_rows(left), _some_rows(right.swapaxes(-1, -2) if right.ndim > 1 else right)]
     else:
         samples = [np.reshape(operand.flat[: 4 * SAMPLED_TERMS], (1, -1)) for operand in operands]
     if all(map(_is_patterned, samples)):  # Then every product rounds the same way.
-        own += worst_case(step.terms, run(*map(np.abs, operands)), kind)
-    elif step.name == "matmul":
-        own *= _excess(samples[0], samples[1], kind)
-    return Errors(own, carried)
+        own += worst_case(step.terms, operation.run(*map(np.abs, operands)), kind)
+    elif step.name == "matmul" and (excess := _excess(samples[0], samples[1], kind)) != 1:
+        own *= excess
+    return own
 
 
 def scatter_sum(operation: Operation) -> Errors:
@@ -195,9 +253,7 @@ def summation(count: Any, squares: np.ndarray, largest_partial: np.ndarray, kind
     On average a partial sum is, squared, no more than the terms' squares and half the largest one's.
     """
     typical = np.asarray(squares * count + square(largest_partial) * (np.minimum(count, LONGEST_RUN) / 2))
-    least = kind.smallest_normal**2
-    if typical.size and not typical.min() >= least * np.max(count):
-        np.maximum(typical, least * count, out=typical, where=typical > 0)
+    raise_nonzero(typical, kind.smallest_normal**2 * count, typical)
     typical *= kind.unit**2 / 3
     return typical
 
@@ -245,7 +301,7 @@ def _repeat_count(terms: np.ndarray, spacing: np.ndarray, *, may_be_scaled: bool
     sample = terms if count <= SAMPLED_TERMS else terms[..., _sampled_positions(count)]
     size = sample.shape[-1]
     steps = sample / _ulp(np.asarray(spacing)[..., None])
-    levels = np.rint(LEVELS_PER_ULP * steps)
+    levels = np.rint(LEVELS_PER_ULP * steps).astype(np.int64).astype(np.int32)  # The low bits sort much faster.
     if not may_be_scaled:
         levels[steps == np.rint(steps)] = 0
     levels.sort()
@@ -260,7 +316,7 @@ def _repeat_count(terms: np.ndarray, spacing: np.ndarray, *, may_be_scaled: bool
 
 def _is_patterned(rows: np.ndarray) -> bool:
     """Whether some row is smooth, or has so few values that their roundings do not cancel."""
-    for row in np.nan_to_num(real(rows[..., : 4 * SAMPLED_TERMS]), posinf=0, neginf=0):
+    for row in zero_unless_finite(real(rows[..., : 4 * SAMPLED_TERMS])):
         values = row[row != 0]
         if len(values) < LEAST_PATTERNED_TERMS:
             continue
@@ -275,7 +331,7 @@ def _excess(rows: np.ndarray, columns: np.ndarray, kind: FloatFormat) -> float:
     """Products may be sorted, repeat or vanish, as any terms may. A few sampled sums say by how much that counts."""
     terms = rows[:, None] * columns
     as_random = summation(terms.shape[-1], square(terms).sum(-1), terms.sum(-1), kind)
-    ratios = np.nan_to_num(row_sums(terms, kind) / as_random, posinf=0)
+    ratios = zero_unless_finite(row_sums(terms, kind) / as_random)
     return 1 if ratios.mean() < CHANCE_MEAN_EXCESS and ratios.max() < CHANCE_LARGEST_EXCESS else float(ratios.max())
 
 
@@ -305,7 +361,10 @@ def _bias(terms: np.ndarray, spacing: np.ndarray) -> np.ndarray:
 
 
 def _beyond_multiple(terms: np.ndarray, ulp: np.ndarray) -> np.ndarray:
-    return terms - np.rint(terms * (1 / ulp)) * ulp
+    multiples = terms * (1 / ulp)
+    np.rint(multiples, out=multiples)
+    multiples *= ulp
+    return np.subtract(terms, multiples, out=multiples)
 
 
 def _ulp(spacing: np.ndarray) -> np.ndarray:
