@@ -134,7 +134,7 @@ class Sample:
         share = float(fits.mean()) if len(self) else 0
         if share < (MIN_PART if in_part and not self.typical.is_few_valued else NEARLY_ALL):
             return False
-        if fitted and len(np.unique(self.expected)) <= fitted + 1:
+        if fitted and min(len(np.unique(self.expected)), len(np.unique(self.actual))) <= fitted + 1:
             return False
         closeness = np.nan_to_num((np.abs(self.actual - predicted) + self.spacing) / self.slack)[fits].max()
         chance = self._chance_within(self.slack * min(1, closeness))
@@ -149,7 +149,9 @@ class Sample:
         values = self.typical.values
         near = np.searchsorted(values, self.actual + distance, "right")
         near -= np.searchsorted(values, self.actual - distance, "left")
-        chances = np.fmax(near / max(1, len(values)), distance / np.abs(self.residual))
+        as_any_value = (near - 1) / max(1, len(values))  # One may be the value from which the prediction is made.
+        as_any_change = np.fmax(distance, 0.5 * self.typical.dtype.is_whole) / np.abs(self.residual)
+        chances = np.fmax(as_any_value, as_any_change)
         return float(np.nan_to_num(chances).clip(1e-9, 1).mean())
 
     def is_scattered(self, shape: tuple[int, ...]) -> bool:

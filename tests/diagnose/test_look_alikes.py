@@ -237,3 +237,18 @@ def test_a_constant_is_named_without_the_digits_that_rounding_gave_it(dtype, fau
     diagnosis = bench.diagnosis(actual)
     assert diagnosis.kind == kind
     assert re.search(re.escape(phrase) + r"(?!\.?\d)", text_of(diagnosis)), text_of(diagnosis)
+
+
+@pytest.mark.parametrize("density", [0.01, 0.03, 0.1])
+def test_sparse_errors_in_some_tiles_are_not_ragged(density):
+    bench = identity(32, 128, tile=1)
+    for seed in range(5):
+        actual = bench.result()
+        actual[[1, 10, 12, 27]] += (np.abs(normal(f"where {seed}", 4, 128)) < 1.25 * density) * normal("junk", 4, 128)
+        assert bench.diagnosis(actual).kind == "unknown"
+
+
+def test_one_wrong_index_fits_too_many_causes():
+    x = normal("x", 300)
+    golden = nv.expect(lambda x: x.argmax(), x)
+    assert {nv.compare(golden, np.int64(x.argmax() * 2 % 300 + off)).diagnosis.kind for off in (0, 1)} == {"unknown"}

@@ -17,7 +17,7 @@ BLOCK_LANES = (64, 128, 256)  # A kernel with no mask stores so many at once.
 VECTOR_BYTES = 256  # One repeat of a vector instruction takes so many.
 MAX_REPEATS = 256  # The repeat count has 8 bits.
 FLOAT32_LANES = 64
-MIN_DENSITY = 0.35  # This share of the affected part of a tile is wrong. After a ReLU, half is right by chance.
+MIN_DENSITY = 0.35  # This share of the skipped lanes is wrong. After a ReLU, half is right by chance.
 EDGE_GAPS = 6  # The errors may stop short of an edge by so many times the usual gap between them.
 MOST = 0.75  # This share of the wrong tiles must show a pattern. Junk may be right by chance at its end.
 
@@ -54,10 +54,9 @@ def ragged(evidence: Evidence) -> Cause | None:
     tiles = evidence.tiles
     if tiles is None or len(tiles) < 2 or not evidence.may_be_race:
         return None
-    is_dense = tiles.wrong >= MIN_DENSITY * (tiles.last - tiles.first + 1)
-    margin = _margin(tiles)
-    reaches_end = is_dense & (tiles.last + margin >= tiles.size - 1)
-    reaches_start = is_dense & (tiles.first <= margin)
+    margin = _margin(tiles)  # Sparse errors reach any edge, but then no point varies by more than this.
+    reaches_end = tiles.last + margin >= tiles.size - 1
+    reaches_start = tiles.first <= margin
     # One wrong range that spans several tiles is ragged at its ends too.
     runs_on = np.append(np.diff(tiles.overall) == 1, False) & reaches_end & np.roll(reaches_start, -1)
     for part, reaches_edge, stops_there, cut in (

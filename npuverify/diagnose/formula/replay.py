@@ -89,9 +89,8 @@ class Replayer:
         found: dict[Step, np.ndarray] = {}
 
         def read(step: Step, box: Ranges) -> np.ndarray:
-            values, held = (
-                (self.values[step], _whole(step.shape)) if step in self.values else (found[step], cuts[step].box)
-            )
+            is_kept = step in self.values
+            values, held = (self.values[step], _whole(step.shape)) if is_kept else (found[step], cuts[step].box)
             return values if box == held else np.asarray(values[_slices(box, held)])
 
         for step, cut in reversed(cuts.items()):
