@@ -31,7 +31,7 @@ def diagnose(comparison: Comparison, wrong_by_chunk: Sequence[int], context: Con
 
 def diagnose_repeats(repeats: Sequence[Comparison], context: Context) -> Diagnosis | None:
     """Takes a comparison under rule `bound` for each repeat. It gives None if they agree, as right results do."""
-    differences = _Differences(repeats)
+    differences = _RepeatComparison(repeats)
     with np.errstate(all="ignore"):
         chunks = differences.chunks()
         counts = thread_map(lambda span: int(differences.examine(span).wrong.sum()), chunks, "comparing repeats")
@@ -47,7 +47,7 @@ def diagnose_repeats(repeats: Sequence[Comparison], context: Context) -> Diagnos
         return _diagnosis(evidence, Causes(race), replace(find_blame(evidence, race), amount=""))
 
 
-class _Differences(Comparison):
+class _RepeatComparison(Comparison):
     """An element is wrong where repeats differ by more than rounding. It is shown as in the first that fails it."""
 
     def __init__(self, repeats: Sequence[Comparison]) -> None:

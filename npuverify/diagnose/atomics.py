@@ -19,7 +19,7 @@ from npuverify.emulator.memory import Hook, Store
 from npuverify.tiling.owners import find_owners, kernel_positions, owning_write
 from npuverify.tiling.plan import Plan
 
-Replay = Callable[[Hook, Collection[int] | None], None]  # It shows the hook a correct launch, on some cores or on all.
+Emulate = Callable[[Hook, Collection[int] | None], None]  # It shows the hook a correct launch, on some cores or on all.
 
 FAULTS = {
     Kind.TERM_MISSING: "terms are missing from the sum",
@@ -80,7 +80,7 @@ class TermFault:
         return round(SHARE_STEPS * self.share), -len(np.unique(self.cores))
 
 
-def trace_terms(target: Target, plan: Plan, replay: Replay, *, wrong: Sample, right: Sample) -> Terms | None:
+def trace_terms(target: Target, plan: Plan, replay: Emulate, *, wrong: Sample, right: Sample) -> Terms | None:
     watched = Sample.joined([wrong.thinned(MAX_WATCHED), right.thinned(MAX_WATCHED)])
     positions = kernel_positions(plan, target.name, target.spec.shape, watched.index)
     slots = np.full(target.spec.size, -1, np.int32)

@@ -12,7 +12,7 @@ from npuverify.core.dtypes import DType, dtype_of
 from npuverify.core.precision import Precision
 from npuverify.core.source import Source
 from npuverify.core.target import Target
-from npuverify.diagnose.atomics import Replay, TermFault, Terms, likeliest_fault, trace_terms
+from npuverify.diagnose.atomics import Emulate, TermFault, Terms, likeliest_fault, trace_terms
 from npuverify.diagnose.findings import NEARLY_ALL
 from npuverify.diagnose.places import WrongTiles, shared_index_value
 from npuverify.diagnose.samples import Sample, sample_background, sample_span, sample_wrong
@@ -54,7 +54,7 @@ class Context:
     """What a diagnosis is told of the kernel. Each part that is missing only makes it say less."""
 
     plan: Plan | None = None
-    replay: Replay | None = None
+    replay: Emulate | None = None
     inputs: Mapping[str, Source] = field(default_factory=dict)
     strides: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # Contiguous inputs are left out.
     recorder: Recorder | None = None

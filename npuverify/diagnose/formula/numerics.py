@@ -12,7 +12,7 @@ from npuverify.bounds.device import nearest, passes_values_on, spacing
 from npuverify.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, HF32, FloatFormat, round_to
 from npuverify.core.precision import APPROXIMATE_INSTRUCTIONS, Precision
 from npuverify.diagnose.findings import Kind
-from npuverify.diagnose.formula.replay import REFUSALS, STEP_WORK, Change, Replayer
+from npuverify.diagnose.formula.replay import REFUSALS, STEP_WORK, Replayer, Rewrite
 from npuverify.diagnose.formula.sites import (
     Alteration,
     Formula,
@@ -188,17 +188,17 @@ def approximated(formula: Formula) -> Iterator[Alteration]:
             )
 
 
-def _approximate(rounding: Change, step: Step) -> Step:
+def _approximate(rounding: Rewrite, step: Step) -> Step:
     if step.name != "div":
         return rounding(step)
     return each(np.multiply, step.operands[0], rounding(each(lambda x: 1 / x, step.operands[1])), like=step)
 
 
-def _to_steps(way: Callable[[np.ndarray], np.ndarray], narrow: FloatFormat) -> Change:
+def _to_steps(way: Callable[[np.ndarray], np.ndarray], narrow: FloatFormat) -> Rewrite:
     return partial(each, lambda values: way(values / spacing(values, narrow)) * spacing(values, narrow))
 
 
-def _on_all_operands(change: Change, step: Step) -> Step:
+def _on_all_operands(change: Rewrite, step: Step) -> Step:
     return step.with_operands(map(change, step.operands))
 
 

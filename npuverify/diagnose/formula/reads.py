@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from npuverify.diagnose.findings import Kind
-from npuverify.diagnose.formula.replay import STEP_WORK, Change
+from npuverify.diagnose.formula.replay import STEP_WORK, Rewrite
 from npuverify.diagnose.formula.sites import Alteration, Formula, Site, along, each, holding, is_reduction, on_operand
 from npuverify.diagnose.formula.terms import MAX_BLOCKS, tile_lengths
 from npuverify.recording.steps import Graph, Step, Window, c_strides
@@ -188,7 +188,7 @@ def _own_positions(axis: int, index: Step) -> Step:
     return holding(np.indices(index.shape)[axis], index)
 
 
-def _edge_moved(shift: int) -> Change:
+def _edge_moved(shift: int) -> Rewrite:
     def change(step: Step) -> Step:
         def run(values: np.ndarray) -> np.ndarray:
             diagonals = np.subtract(*np.indices(step.shape[-2:]))

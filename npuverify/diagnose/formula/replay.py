@@ -16,7 +16,7 @@ from npuverify.core.errors import InputError
 from npuverify.recording.steps import MOVING_KINDS, CannotRecord, Graph, Step, checked, leaf_value, reachable
 
 Ranges = tuple[range, ...]  # They select a box of a step's result.
-Change = Callable[[Step], Step]  # It gets a step whose operands are already altered, and returns what stands for it.
+Rewrite = Callable[[Step], Step]  # It gets a step whose operands are already altered, and returns what stands for it.
 
 # Work is counted in elements that are computed, so that a diagnosis is the same on every machine.
 STEP_WORK = 12_000  # What Python spends on one step would compute so many elements.
@@ -29,7 +29,7 @@ ELEMENTWISE = ("elementwise", "cast", "shift")
 REFUSALS = (InputError, CannotRecord, ArithmeticError, IndexError, RuntimeError, TypeError, ValueError)
 
 
-class _Cut(NamedTuple):
+class _BoxRule(NamedTuple):
     """How to compute a box of a step from boxes of its operands. An operand that it does not need has None."""
 
     box: Ranges
@@ -44,7 +44,7 @@ class Replayer:
         self.values: dict[Step, np.ndarray] = {}
         self.users: dict[Step, list[Step]] = defaultdict(list)
         self.work = 0
-        self._moves: dict[Any, _Cut] = {}
+        self._moves: dict[Any, _BoxRule] = {}
         for step in self.steps:
             operands = [self.values[operand] for operand in step.operands] or [leaf_value(step, inputs)]
             self.values[step] = checked(step, step.run(*operands))
@@ -52,7 +52,7 @@ class Replayer:
             for operand in dict.fromkeys(step.operands):
                 self.users[operand].append(step)
 
-    def altered(self, changes: Mapping[Step, Change], box: Ranges | None = None) -> np.ndarray | None:
+    def altered(self, changes: Mapping[Step, Rewrite], box: Ranges | None = None) -> np.ndarray | None:
         """Returns a box of the output, or all of it. It gives None if a step refuses what it gets, such as an index."""
         now: dict[Step, Step] = {}
         try:
@@ -74,7 +74,7 @@ class Replayer:
     def _evaluate(self, output: Step, box: Ranges) -> np.ndarray:
         wanted = {output: box}
         waiting = [(-output.number, output)]
-        cuts: dict[Step, _Cut] = {}
+        cuts: dict[Step, _BoxRule] = {}
         while waiting:
             _, step = heappop(waiting)
             if step in self.values:
@@ -103,17 +103,17 @@ class Replayer:
             found[step] = result
         return read(output, box)
 
-    def _cut(self, step: Step, box: Ranges) -> _Cut:
+    def _cut(self, step: Step, box: Ranges) -> _BoxRule:
         operands = step.operands
         if step.kind in ELEMENTWISE:
-            return _Cut(box, [_broadcast(operand.shape, box) for operand in operands], step.run)
+            return _BoxRule(box, [_broadcast(operand.shape, box) for operand in operands], step.run)
         if step.axes and len(operands) == 1:
             return _cut_across(step, box)
         if step.name == "matmul" and min(len(operand.shape) for operand in operands) >= 2:
             left, right = (operand.shape for operand in operands)
             terms = range(left[-1])
             needs = [_broadcast(left, (*box[:-1], terms)), _broadcast(right, (*box[:-2], terms, box[-1]))]
-            return _Cut(box, needs, step.run)
+            return _BoxRule(box, needs, step.run)
         everything = _whole(step.shape)
         has_fixed_places = all(operands[place] in self.values for place in step.positions)
         if step.kind in MOVING_KINDS and box != everything and has_fixed_places:
@@ -121,9 +121,9 @@ class Replayer:
             if key not in self._moves:
                 self._moves[key] = self._cut_move(step, box)
             return self._moves[key]
-        return _Cut(everything, [_whole(operand.shape) for operand in operands], step.run)
+        return _BoxRule(everything, [_whole(operand.shape) for operand in operands], step.run)
 
-    def _cut_move(self, step: Step, box: Ranges) -> _Cut:
+    def _cut_move(self, step: Step, box: Ranges) -> _BoxRule:
         labels = self.labels(step)[np.ix_(*box)]
         needs: list[Ranges | None] = []
         copies = []
@@ -145,7 +145,7 @@ class Replayer:
                 result[is_copied] = operand[source]
             return result
 
-        return _Cut(box, needs, run)
+        return _BoxRule(box, needs, run)
 
     def labels(self, step: Step) -> np.ndarray:
         """Runs a step that moves elements on their labels. Anything below `FIRST_LABEL` is its own padding."""
@@ -189,7 +189,7 @@ def _broadcast(shape: tuple[int, ...], box: Ranges) -> Ranges:
     return tuple(range(1) if extent == 1 else at for extent, at in zip(shape, box[len(box) - len(shape) :]))
 
 
-def _cut_across(step: Step, box: Ranges) -> _Cut:
+def _cut_across(step: Step, box: Ranges) -> _BoxRule:
     """The step works along some axes, and treats all positions on the others alike."""
     shape = step.operands[0].shape
     keeps_axes = len(step.shape) == len(shape)
@@ -199,4 +199,4 @@ def _cut_across(step: Step, box: Ranges) -> _Cut:
     need = tuple(range(extent) if axis in step.axes else next(others) for axis, extent in enumerate(shape))
     # The `run` of a recorded sum insists on its whole shape.
     run: Any = partial(np.mean if step.name == "mean" else np.sum, axis=step.axes) if step.kind == "sum" else step.run
-    return _Cut(box, [need], run)
+    return _BoxRule(box, [need], run)

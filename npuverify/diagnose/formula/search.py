@@ -67,7 +67,7 @@ def search(evidence: Evidence, only: Sequence[Alterations] = ()) -> tuple[Cause 
     # If the reference has been edited since, the edit would be taken for the effect of an alteration.
     if not _is_golden(evidence, formula.values[formula.output.step]):
         return None, CHANGED
-    return _Search(formula, evidence).best_of(only or _in_order(is_small=evidence.small_error is not None))
+    return _Attempts(formula, evidence).best_of(only or _in_order(is_small=evidence.small_error is not None))
 
 
 def _is_golden(evidence: Evidence, output: np.ndarray) -> bool:
@@ -85,7 +85,7 @@ def _is_golden(evidence: Evidence, output: np.ndarray) -> bool:
     return not (differs | (np.isnan(values) != np.isnan(golden))).any()
 
 
-class _Probe(NamedTuple):
+class _BoxedSample(NamedTuple):
     """Some elements, and a box of the output that holds them."""
 
     sample: Sample
@@ -93,10 +93,10 @@ class _Probe(NamedTuple):
     within: np.ndarray  # These are flat positions in the box.
 
 
-def _neighbours(wrong: Sample, shape: tuple[int, ...]) -> _Probe:
+def _neighbours(wrong: Sample, shape: tuple[int, ...]) -> _BoxedSample:
     """Takes a few elements from the middle of these, in as few rows as hold enough of them."""
     if not shape:
-        return _Probe(wrong, None, wrong.index)
+        return _BoxedSample(wrong, None, wrong.index)
     for axis in range(len(shape)):
         along = np.unravel_index(wrong.index, shape)[axis]
         is_beside = along == along[len(along) // 2]
@@ -107,20 +107,20 @@ def _neighbours(wrong: Sample, shape: tuple[int, ...]) -> _Probe:
     coordinates = np.unravel_index(wrong.index, shape)
     box = tuple(range(at.min(), at.max() + 1) for at in coordinates)
     within = np.ravel_multi_index(tuple(at - at.min() for at in coordinates), [len(at) for at in box])
-    return _Probe(wrong, box, np.asarray(within))
+    return _BoxedSample(wrong, box, np.asarray(within))
 
 
-class _Search:
+class _Attempts:
     def __init__(self, formula: Formula, evidence: Evidence) -> None:
         self.formula = formula
         self.evidence = evidence
         self.tried = 0
         wrong = evidence.wrong
         self.few = _neighbours(wrong.finite() or wrong, formula.output.step.shape)
-        self.all = _Probe(wrong, None, wrong.index)
+        self.all = _BoxedSample(wrong, None, wrong.index)
         self.right = evidence.background[~evidence.background.wrong]
         both = Sample.joined([wrong, self.right])
-        self.both = _Probe(both, None, both.index)
+        self.both = _BoxedSample(both, None, both.index)
 
     def best_of(self, kinds: Iterable[Alterations]) -> tuple[Cause | None, str]:
         best, least_left = None, np.inf
@@ -136,7 +136,7 @@ class _Search:
                     break
         return best, ""
 
-    def _predicted(self, alteration: Alteration, probe: _Probe) -> np.ndarray:
+    def _predicted(self, alteration: Alteration, probe: _BoxedSample) -> np.ndarray:
         """The values are NaN if a step refuses the alteration."""
         output = self.formula.replayer.altered(alteration.changes, probe.box)
         values = np.full(len(probe.within), np.nan) if output is None else output.reshape(-1)[probe.within]
@@ -145,7 +145,7 @@ class _Search:
         others = self._predicted(replace(alteration, changes=alteration.alternative, alternative=None), probe)
         return np.where(probe.sample.fits(others), others, values)
 
-    def _share(self, alteration: Alteration, probe: _Probe) -> float:
+    def _share(self, alteration: Alteration, probe: _BoxedSample) -> float:
         return float(probe.sample.fits(self._predicted(alteration, probe)).mean())
 
     def _fitted(self, family: Parametrised) -> Alteration | None:

@@ -11,7 +11,7 @@ import numpy as np
 from npuverify.core.precision import Precision
 from npuverify.diagnose.evidence import Evidence, Recorder
 from npuverify.diagnose.findings import Kind
-from npuverify.diagnose.formula.replay import Change, Replayer
+from npuverify.diagnose.formula.replay import Replayer, Rewrite
 from npuverify.recording.steps import Line, Step, unchanged
 
 MIN_PASSES = 3  # A line that is reached twice may only have called a function in between.
@@ -21,11 +21,11 @@ MIN_PASSES = 3  # A line that is reached twice may only have called a function i
 class Alteration:
     kind: Kind
     says: str  # It follows "what the reference gives with".
-    changes: Mapping[Step, Change]
+    changes: Mapping[Step, Rewrite]
     line: Line | None
     advice: str = ""  # By default it is that of the kind.
     declarations: tuple[Precision, ...] = ()
-    alternative: Mapping[Step, Change] | None = None  # Each element may have the value that this gives instead.
+    alternative: Mapping[Step, Rewrite] | None = None  # Each element may have the value that this gives instead.
     # These are for an alteration that speaks of only some of the sampled wrong elements.
     tested: np.ndarray | None = None
     reach: float = 1  # This share of the wrong elements is what those stand for.
@@ -52,7 +52,7 @@ class Site:
     def step(self) -> Step:
         return self.steps[0]
 
-    def altered(self, kind: Kind, says: str, change: Change, advice: str = "", **more: Any) -> Alteration:
+    def altered(self, kind: Kind, says: str, change: Rewrite, advice: str = "", **more: Any) -> Alteration:
         changes = dict.fromkeys(self.steps, change)
         return Alteration(kind=kind, says=says, changes=changes, line=self.line, advice=advice, **more)
 
@@ -174,7 +174,7 @@ def holding(values: Any, like: Step) -> Step:
     return Step(kind="opaque", name="altered", shape=like.shape, dtype=like.dtype, run=lambda: values)
 
 
-def on_operand(place: int, change: Change) -> Change:
+def on_operand(place: int, change: Rewrite) -> Rewrite:
     """Changes what one step reads. Other steps read the operand as it is."""
 
     def changed(step: Step) -> Step:

@@ -8,7 +8,7 @@ import numpy as np
 from npuverify.core import words
 from npuverify.diagnose.findings import CLEAR_ACCUMULATOR, Kind
 from npuverify.diagnose.formula.operations import REDUCTIONS
-from npuverify.diagnose.formula.replay import FIRST_LABEL, Change
+from npuverify.diagnose.formula.replay import FIRST_LABEL, Rewrite
 from npuverify.diagnose.formula.sites import (
     Alteration,
     Formula,
@@ -24,7 +24,7 @@ from npuverify.diagnose.formula.sites import (
 from npuverify.recording.steps import Step
 from npuverify.tiling.loops import align
 
-Span = Callable[[int], range]  # It gives positions on an axis of some length, which may differ from pass to pass.
+TermRange = Callable[[int], range]  # It gives positions on an axis of some length, which may differ from pass to pass.
 
 TILE_LENGTHS = tuple(1 << power for power in range(3, 15))
 MAX_BLOCKS = 9  # If an axis has more blocks of some length, only those at its ends are tried.
@@ -42,7 +42,7 @@ def tile_lengths(extent: int) -> list[int]:
 
 
 def ends_missing(formula: Formula) -> Iterator[Alteration]:
-    def spans(extent: int) -> Iterator[Span]:
+    def spans(extent: int) -> Iterator[TermRange]:
         yield from (partial(_last, 1), partial(_block, 1, 0))
         for length in tile_lengths(extent):
             yield partial(_tail, length)
@@ -53,7 +53,7 @@ def ends_missing(formula: Formula) -> Iterator[Alteration]:
 
 
 def blocks_miscounted(formula: Formula) -> Iterator[Alteration]:
-    def spans(extent: int) -> Iterator[Span]:
+    def spans(extent: int) -> Iterator[TermRange]:
         for length in dict.fromkeys([*tile_lengths(extent), 1]):
             count = -(-extent // length)
             for number in range(count) if count <= MAX_BLOCKS else (0, count - 1):
@@ -63,7 +63,7 @@ def blocks_miscounted(formula: Formula) -> Iterator[Alteration]:
 
 
 def odd_ends_missing(formula: Formula) -> Iterator[Alteration]:
-    def spans(extent: int) -> Iterator[Span]:
+    def spans(extent: int) -> Iterator[TermRange]:
         yield from (partial(_last, count) for count in range(2, min(extent, MAX_ODD_COUNT)))
         yield from (partial(_block, count, 0) for count in range(2, min(extent, MAX_BLOCKS)))
 
@@ -91,7 +91,7 @@ def _after_first(length: int, extent: int) -> range:
 
 
 def _with_spans(
-    formula: Formula, spans: Callable[[int], Iterator[Span]], factors: tuple[int, ...]
+    formula: Formula, spans: Callable[[int], Iterator[TermRange]], factors: tuple[int, ...]
 ) -> Iterator[Alteration]:
     for site, place, axis in _summed_axes(formula):
         step = site.step
@@ -135,7 +135,7 @@ def _is_value(operand: Step, step: Step) -> bool:
     return operand.kind != "constant" and (operand.type.is_float or step.name != "reference")
 
 
-def _weighted(axis: int, span: Span, factor: int, nothing: float, terms: Step) -> Step:
+def _weighted(axis: int, span: TermRange, factor: int, nothing: float, terms: Step) -> Step:
     positions = span(terms.shape[axis])
 
     def run(values: np.ndarray) -> np.ndarray:
@@ -308,7 +308,7 @@ def not_cleared(formula: Formula) -> Iterator[Alteration]:
                 yield site.altered(Kind.ACCUMULATED, says, _running(combine, axis, apart), CLEAR_ACCUMULATOR)
 
 
-def _running(combine: np.ufunc, axis: int, apart: int) -> Change:
+def _running(combine: np.ufunc, axis: int, apart: int) -> Rewrite:
     def run(values: np.ndarray) -> np.ndarray:
         values = values.copy()
         rows = values.swapaxes(0, axis)
