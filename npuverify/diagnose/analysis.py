@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import structs
 
 from npuverify.comparison.elements import Comparison, Examined
-from npuverify.comparison.statistics import Element
+from npuverify.comparison.outcome import Element
 from npuverify.core import words
 from npuverify.core.layouts import axis_groups, stored_shape
 from npuverify.core.threads import thread_map

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from npuverify.comparison.statistics import Element
+from npuverify.comparison.outcome import Element
 from npuverify.core.precision import Precision
 from npuverify.recording.steps import Line
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from math import isfinite
 from typing import Any
 
-from npuverify.comparison.statistics import Element, Statistics
+from npuverify.comparison.outcome import Element, Statistics
 from npuverify.diagnose.findings import Diagnosis, Suspect
 from npuverify.report.verdict import CaseVerdict, SuiteVerdict, TensorVerdict
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from npuverify.bundle.model import Bundle
 from npuverify.comparison.elements import Comparison
-from npuverify.comparison.order import in_goldens_order
+from npuverify.comparison.ties import in_goldens_order
 from npuverify.core.source import Source, chunks_of
 from npuverify.core.target import Target
 from npuverify.core.tolerance import Tolerance

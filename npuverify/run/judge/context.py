@@ -16,7 +16,7 @@ from npuverify.diagnose.evidence import Context
 from npuverify.operators.function.calling import signature_of
 from npuverify.operators.function.libraries import is_library_name
 from npuverify.operators.interface import Inputs
-from npuverify.operators.user_code.paths import is_path
+from npuverify.operators.user_code import is_path
 from npuverify.recording.steps import Step
 from npuverify.run.emulation import replay
 from npuverify.run.generate.answers import Outputs

@@ -13,13 +13,12 @@ from npuverify.core.errors import InputError, choices
 from npuverify.core.source import ByteSource
 from npuverify.core.target import Runs
 from npuverify.dumps import Dump, DumpedTensor
+from npuverify.dumps.convert import allocations
 from npuverify.dumps.names import is_cann_dump
-from npuverify.dumps.padding import allocations
 from npuverify.run.judge.judgement import JudgeOptions, NotCompared, TilingJudgement, WhyNotCompared
 from npuverify.tiling.headers.layout import numbers_by_name
 from npuverify.tiling.plan import Plan, Region
-from npuverify.tiling.split import names_used
-from npuverify.tiling.split_plan import plan_of_splits
+from npuverify.tiling.split import names_used, plan_of_splits
 
 
 class KernelTiling(Struct, kw_only=True):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from npuverify.bundle.model import Bundle
 from npuverify.comparison.caveats import InputWouldPass, NothingCompared, ZerosWouldPass
 from npuverify.comparison.elements import Comparison
-from npuverify.comparison.tensor import TensorResult, compare_tensor, grade_of
+from npuverify.comparison.tensor import TensorResult, compare_tensor, grade_of, shared_error
 from npuverify.core.arrays import widened
 from npuverify.core.dtypes import round_to
 from npuverify.core.errors import InputError
@@ -44,12 +44,7 @@ def judge_tensor(
 ) -> TensorJudgement:
     """With no `make_context` there is no diagnosis."""
     result = compare_tensor(comparison, with_caveats=role == "output", has_bound=has_bound)
-    shared = None
-    if result.failure is None and comparison.target.pattern is not None:
-        from npuverify.comparison.shared import shared_error
-
-        shared = shared_error(comparison)
-    if shared:
+    if result.failure is None and (shared := shared_error(comparison)):
         failure, comparison = shared
         sharing = compare_tensor(comparison, with_caveats=False)
         result = replace(result, failure=failure, mismatches=sharing.mismatches, wrong_by_chunk=sharing.wrong_by_chunk)
