@@ -81,7 +81,7 @@ def altered_outputs(
 def with_more_steps(case: Case) -> Iterator[tuple[str, Bundle]]:
     """A flag may skip steps, and along an axis of length 1 there is nothing to read wrongly."""
     flags = (_with_attribute(case, name, not value) for name, value in case.attrs.items() if isinstance(value, bool))
-    return _built(chain(flags, _with_extent(case, 1, OTHER_EXTENT)))
+    return _built(case, chain(flags, _with_extent(case, 1, OTHER_EXTENT)))
 
 
 def with_other_inputs(case: Case) -> Iterator[tuple[str, Bundle]]:
@@ -89,21 +89,22 @@ def with_other_inputs(case: Case) -> Iterator[tuple[str, Bundle]]:
     yield from _with_other_values(case)
     numbers = {name: value for name, value in case.attrs.items() if type(value) in (int, float)}
     others = {name: value + 1 if isinstance(value, int) else OTHER_FLOAT_ATTRIBUTE for name, value in numbers.items()}
-    yield from _built(_with_attribute(case, name, other) for name, other in others.items() if other != numbers[name])
+    yield from _built(case, (_with_attribute(case, name, new) for name, new in others.items() if new != numbers[name]))
     yield from with_more_steps(case)
     for extent in sorted({extent for spec in case.input_specs.values() for extent in spec.shape} - {0, 1}):
-        yield from _built(_with_extent(case, extent, SHORT_EXTENT if extent >= OTHER_EXTENT else OTHER_EXTENT))
+        yield from _built(case, _with_extent(case, extent, SHORT_EXTENT if extent >= OTHER_EXTENT else OTHER_EXTENT))
 
 
 def _with_other_values(case: Case) -> Iterator[tuple[str, Bundle]]:
     """One input is changed at a time, and then all floats are."""
     own = CaseRecorder(build(case)).inputs
-    floats = [name for name, values in own.items() if dtype_of(values.dtype).is_float]
+    free = [name for name in own if name not in case.hunt.get("fixed", ())]
+    floats = [name for name in free if dtype_of(own[name].dtype).is_float]
     noise = {
         name: Stream(case.seed, f"audit {name}").normal(x.size).reshape(x.shape).astype(np.float64)
         for name, x in own.items()
     }
-    changes = [("varied values", {name: _varied(own[name], noise[name])}) for name in own if name not in floats]
+    changes = [("varied values", {name: _varied(own[name], noise[name])}) for name in free if name not in floats]
     for what, make in OTHER_FLOATS.items():
         for names in [[name] for name in floats] + [floats] * (len(floats) > 1):
             changes.append((what, {name: round_to(make(noise[name]), own[name].dtype.name) for name in names}))
@@ -143,8 +144,19 @@ def _with_extent(case: Case, old: int, new: int) -> Iterator[tuple[str, Case]]:
             yield ", ".join(f"{name} of shape {list(spec.shape)}" for name, spec in changed), other
 
 
-def _built(cases: Iterator[tuple[str, Case]]) -> Iterator[tuple[str, Bundle]]:
-    return ((change, bundle) for change, case in cases if (bundle := _in_domain(case)))
+def _built(case: Case, others: Iterator[tuple[str, Case]]) -> Iterator[tuple[str, Bundle]]:
+    """A kernel may be meant for only one value of an attribute or an extent. The case then has it as `fixed`."""
+    for change, other in others:
+        is_allowed = all(_settings(other).get(name) == _settings(case).get(name) for name in case.hunt.get("fixed", ()))
+        if is_allowed and (bundle := _in_domain(other)):
+            yield change, bundle
+
+
+def _settings(case: Case) -> dict[str, Any]:
+    """Gives everything that `fixed` can name, by that name."""
+    shapes = {name: spec.shape for name, spec in case.input_specs.items()}
+    axes = {f"{name}.{at}": shape[at] for name, shape in shapes.items() for at in range(-len(shape), len(shape))}
+    return {**shapes, **axes, **case.shape, **case.attrs}
 
 
 def _in_domain(case: Case, inputs: dict[str, np.ndarray] | None = None) -> Bundle | None:

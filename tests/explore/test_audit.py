@@ -172,3 +172,9 @@ def test_an_axis_of_length_one_hides_a_wrong_offset(keys):
     missed = reasons(audited(leaky_case(**keys)))
     assert missed["x read along axis 0 always at position 0"] == "c would catch it with x of shape [11, 12]"
     assert score([audited(leaky_case(**keys), leaky_case("tall"))]) == 100
+
+
+def test_what_a_case_has_as_fixed_is_not_varied():
+    keys = {"inputs": {"x": [1, 12]}, "attrs": {"slope": 1.0}}
+    assert score([audited(leaky_case(**keys, hunt={"fixed": ["slope"]}))]) < 100
+    assert score([audited(leaky_case(**keys, hunt={"fixed": ["slope", "x.0"]}))]) == 100
