@@ -66,7 +66,7 @@ class BundleWriter:
         return self._golden.reserve(f"input/{name}", spec.type.numpy, spec.shape)
 
     def reserve_expected(self, name: str, dtype: np.dtype, shape: tuple[int, ...]) -> Slot:
-        """For a part of an output's answer, such as "out/bound"."""
+        """`name` is a part of an output's answer, such as "out/bound"."""
         return self._golden.reserve(f"expected/{name}", dtype, shape)
 
     def finish(self, bundle: Bundle, *, dense_maps: bool) -> None:
@@ -85,7 +85,7 @@ class BundleWriter:
         (self._draft / MANIFEST).write_text(json.dumps(listed, indent=1) + "\n", encoding="utf-8")
 
     def _finish_raw(self, name: str, chunks: Iterator[np.ndarray]) -> str:
-        """Returns the file's checksum."""
+        """Write the file unless the blocks have, and return its checksum."""
         if name in self._reserved:
             return checksum(self._draft / name)
         with (self._draft / name).open("wb") as file:
@@ -126,6 +126,7 @@ def _as_on_device(chunks: Iterator[np.ndarray], spec: Spec) -> Iterator[np.ndarr
 def draft_of(folder: Path) -> Iterator[Path]:
     """A hidden folder that takes the place of `folder` if all goes well."""
     check_replaceable(folder)
+    new_parents = [parent for parent in folder.parents if not parent.exists()]
     folder.parent.mkdir(parents=True, exist_ok=True)
     _remove_abandoned(folder.parent)
     hidden = folder.with_name(DRAFT + os.urandom(8).hex())
@@ -139,6 +140,9 @@ def draft_of(folder: Path) -> Iterator[Path]:
         (hidden / "new").rename(folder)
     finally:
         shutil.rmtree(hidden, ignore_errors=True)
+        with suppress(OSError):  # They are empty only if the bundle could not be made.
+            for parent in new_parents:
+                parent.rmdir()
 
 
 def check_replaceable(folder: Path) -> None:
