@@ -42,7 +42,7 @@ clean:
 
 $(VENV)/.installed: pyproject.toml
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet --editable .
+	$(VENV)/bin/python -m pip install --quiet --editable '.[headers,msda]'
 	touch $@
 
 $(VENV)/.installed-%: $(VENV)/.installed

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from npuverify.core.errors import InputError
 from npuverify.tiling.headers.layout import HeaderStruct
-from npuverify.tiling.headers.parse import Header
+from npuverify.tiling.headers.parse import CppHeader
 
 DEFINES_TILING = re.compile(
     r"^\s*BEGIN_TILING_DATA_DEF\(|\b(struct|class)\s+\w*TilingData\w*\s*(:[^;{]*)?\{", re.MULTILINE
@@ -58,7 +58,7 @@ def main(folders: list[str]) -> int:
     outcomes = []
     for path in paths:
         try:
-            header = Header(path)
+            header = CppHeader(path)
             structs = {name: header.layout(name) for name in header.outermost_structs() or [header.main_struct()]}
         except InputError as error:
             print(f"refused: {error}")

@@ -11,12 +11,19 @@ from math import floor, isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from npuverify.bounds.declared import U32
+from npuverify.core.errors import InputError
 from npuverify.operators.msda.problem import Problem
 
+try:
+    from numba import njit
+except ImportError as error:  # This also happens where numba is too old for the installed NumPy.
+    raise InputError(f"a golden of msda or msda_grad needs numba ({error}): pip install --upgrade numba") from None
+
 inlined = njit(inline="always")
+# Reassociation only lets a sum use vector lanes. NaN and Inf keep their meaning.
+reassociated = njit(nogil=True, error_model="numpy", fastmath={"reassoc"})
 
 Head = tuple[int, slice, int]  # picks one head of one batch entry from any tensor
 

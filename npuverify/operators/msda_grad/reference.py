@@ -10,7 +10,6 @@ from math import isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from npuverify.bounds.declared import UNDERFLOW
 from npuverify.core.expected import Expected
@@ -26,6 +25,7 @@ from npuverify.operators.msda.pixels import (
     hat,
     inlined,
     is_corner,
+    reassociated,
     size_if_finite,
     split_levels,
     sum_error,
@@ -165,13 +165,13 @@ def add_level(
                     # Its part in the gradients of the sample.
                     d, d_absolute = dot(value, key, grad_output, query)
                     if is_corner(x, y, column, row):
-                        grad_x += hat_slope(x.cell, column) * down * weight * d
-                        grad_y += hat_slope(y.cell, row) * across * weight * d
+                        grad_x += _hat_slope(x.cell, column) * down * weight * d
+                        grad_y += _hat_slope(y.cell, row) * across * weight * d
                         grad_weight += across * down * d
                     elif not isfinite(weight * d):
                         continue
-                    other_x += hat_slope(x.other_cell, column) * down * weight * d
-                    other_y += hat_slope(y.other_cell, row) * across * weight * d
+                    other_x += _hat_slope(x.other_cell, column) * down * weight * d
+                    other_y += _hat_slope(y.other_cell, row) * across * weight * d
 
                     d_error = dot_error * d_absolute
                     d_largest = abs(d) + d_error
@@ -194,12 +194,11 @@ def add_level(
 
 
 @inlined
-def hat_slope(cell: int, pixel: int) -> int:
+def _hat_slope(cell: int, pixel: int) -> int:
     return int(pixel == cell + 1) - int(pixel == cell)
 
 
-# Reassociation only lets the float64 dot product use vector lanes. NaN and Inf keep their meaning.
-@njit(nogil=True, error_model="numpy", fastmath={"reassoc"})
+@reassociated
 def dot(value: np.ndarray, key: Any, grad_output: np.ndarray, query: int) -> tuple[float, float]:
     """The dot product, and the absolute sum of its terms."""
     total = absolute = 0.0

@@ -6,11 +6,16 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NoReturn
 
-from clang.cindex import CursorKind, Diagnostic, Index, TokenKind, TranslationUnit, TranslationUnitLoadError, TypeKind
 from msgspec.structs import replace
 
 from npuverify.core.errors import InputError, choices
 from npuverify.tiling.headers.layout import HeaderField, HeaderStruct
+
+try:
+    from clang import cindex
+    from clang.cindex import CursorKind, TokenKind, TranslationUnit, TypeKind
+except ImportError:
+    raise InputError("reading a tiling header needs libclang: pip install libclang") from None
 
 PRELUDE = Path(__file__).with_name("prelude.h")
 # The same target everywhere, and none of this machine's headers, so that every machine finds the same layout.
@@ -59,14 +64,14 @@ NUMBER_KINDS = {
 def read_header(reference: str) -> HeaderStruct:
     """From `FILE.h`, or from `FILE.h:Struct` where the file has several tiling structs."""
     file, _, wanted = (reference, "", "") if Path(reference).is_file() else reference.partition(":")
-    header = Header(Path(file))
+    header = CppHeader(Path(file))
     name = wanted or header.main_struct()
     struct = header.layout(name)
-    other = Header(Path(file), CANN_STRUCTS | IN_OTHER_RELEASES).layout(name)
+    other = CppHeader(Path(file), CANN_STRUCTS | IN_OTHER_RELEASES).layout(name)
     return struct if other == struct else replace(struct, in_other_releases=other)
 
 
-class Header:
+class CppHeader:
     def __init__(self, path: Path, cann_structs: Mapping[str, tuple[int, int]] = CANN_STRUCTS) -> None:
         if not path.is_file():
             raise InputError(f"{path}: no such header")
@@ -76,7 +81,7 @@ class Header:
         own = set(_types_defined_in(_parsed(path, {}).cursor))  # a header may have an RmsNormTiling of its own
         unit = _parsed(path, {name: form for name, form in cann_structs.items() if name not in own})
         self._unit = unit  # its diagnostics and cursors point into it
-        self._errors = [found for found in unit.diagnostics if found.severity >= Diagnostic.Error]
+        self._errors = [found for found in unit.diagnostics if found.severity >= cindex.Diagnostic.Error]
         self.structs = {struct.type.spelling: struct for struct in _structs_in(unit.cursor, unit.spelling)}
 
     def outermost_structs(self) -> list[str]:
@@ -162,8 +167,8 @@ def _parsed(path: Path, cann_structs: Mapping[str, tuple[int, int]]) -> Any:
     options = TranslationUnit.PARSE_SKIP_FUNCTION_BODIES | TranslationUnit.PARSE_DETAILED_PROCESSING_RECORD | KEEP_GOING
     arguments = [*ARGUMENTS, "-include", str(PRELUDE)]
     try:
-        return Index.create().parse(str(path.absolute()), arguments, [(str(PRELUDE), prelude)], options)
-    except TranslationUnitLoadError:
+        return cindex.Index.create().parse(str(path.absolute()), arguments, [(str(PRELUDE), prelude)], options)
+    except cindex.TranslationUnitLoadError:
         raise InputError(f"{path}: cannot be read as C++") from None
 
 
