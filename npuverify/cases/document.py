@@ -1,7 +1,4 @@
-"""Reading a YAML file within limits on its size. Each value remembers its file, line and key, for any complaint.
-
-A Chinese keyboard types characters that look like YAML's punctuation, and web pages and chats paste them.
-"""
+"""Reading a YAML file within limits on its size. Each value remembers its file, line and key, for any complaint."""
 
 import re
 import reprlib
@@ -23,6 +20,7 @@ MAX_VALUES = 1_000_000  # once every alias is written out
 TOO_DEEP = f"nested deeper than the {MAX_DEPTH} levels accepted"
 FREE_TEXT = re.compile(r"""(^|[ \t])#.*|"[^"]*"|'[^']*'|\b(note|known_failure): .*""")
 
+# A Chinese keyboard types these in place of YAML's punctuation, and web pages and chats paste them.
 LOOK_ALIKES = {
     "\uff0c": ("a full-width comma", "an ASCII comma"),
     "\u3001": ("an ideographic comma", "an ASCII comma"),
@@ -84,7 +82,7 @@ class Value(NamedTuple):
         for name, data in self.data.items():
             key_node, node = nodes.get(name, (self.node, None))
             key = f"{self.key}.{name}" if self.key else str(name)
-            children[str(name)] = self._replace(data=data, node=node, key=key, line=self._line_of(key_node))
+            children[str(name)] = self._replace(data=data, node=node, key=key, line=_line_of(key_node, self.line))
         if keys is not None:
             check_keys(children, keys)
         return children
@@ -93,7 +91,9 @@ class Value(NamedTuple):
         if not isinstance(self.data, list) or not self.data:
             self.reject("a list with at least one entry")
         nodes = self.node.value if self.node else [None] * len(self.data)
-        return [self._replace(data=data, node=node, line=self._line_of(node)) for data, node in zip(self.data, nodes)]
+        return [
+            self._replace(data=data, node=node, line=_line_of(node, self.line)) for data, node in zip(self.data, nodes)
+        ]
 
     def listed(self) -> list["Value"]:
         """The entries of a list, which may be empty. A value that is no list stands for a list of one."""
@@ -142,10 +142,8 @@ class Value(NamedTuple):
 
     def _as_typed(self) -> str:
         """The key, and the value unless it is a mapping, whose free text may well hold any punctuation."""
-        return self.key if isinstance(self.data, dict) else f"{self.key} {_flat_text(self.data)}"
-
-    def _line_of(self, node: Any) -> int:
-        return line_of(node) if node else self.line
+        items = self.data if isinstance(self.data, list) else [self.data]
+        return " ".join([self.key, *(item for item in items if isinstance(item, str))])
 
 
 Settings = dict[str, Value]
@@ -157,33 +155,6 @@ def check_keys(settings: Settings, keys: Iterable[str]) -> None:
         if name not in keys:
             advice = ". Put an ASCII colon and a space after a key" if ":" in name or "\uff1a" in name else ""
             value.fail(f"unknown key{advice}. {choices(name, keys)}")
-
-
-def line_of(node: Any) -> int:
-    return node.start_mark.line + 1
-
-
-def _flat_text(data: Any) -> str:
-    if isinstance(data, list):
-        return " ".join(item for item in data if isinstance(item, str))
-    return data if isinstance(data, str) else ""
-
-
-def _whole(data: Any) -> Any:
-    if isinstance(data, list | tuple):
-        return [_whole(item) for item in data]
-    if hasattr(data, "tolist"):  # from NumPy, in a case given as a dict
-        return _whole(data.tolist())
-    if isinstance(data, float) and data.is_integer():
-        return int(data)
-    return data
-
-
-class _Size(NamedTuple):
-    """Of a node and all that lies under it, with aliases expanded."""
-
-    values: int
-    levels: int
 
 
 def read_documents(path: Path) -> list[Value]:
@@ -199,12 +170,45 @@ def read_documents(path: Path) -> list[Value]:
             for node in yaml.compose_all(raw):
                 _check_node(path, node, depth=1, sizes={})
                 data = yaml.constructor.construct_document(node)
-                documents.append(Value(data=data, file=path, node=node, line=line_of(node)))
+                documents.append(Value(data=data, file=path, node=node, line=_line_of(node)))
     except RecursionError:
         raise InputError(f"{path}: {TOO_DEEP}") from None
     except (YAMLError, ValueError, TypeError, KeyError, AssertionError) as error:  # the parser lets the last four out
         raise InputError(_syntax_message(path, raw, error)) from None
     return [document for document in documents if document.data is not None]
+
+
+def parse_inline(text: str) -> Any:
+    """One value, as it is typed on a command line."""
+    from ruamel.yaml import YAML, YAMLError
+
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, ValueError, TypeError, RecursionError):
+        raise InputError(f"{text!r} is not valid YAML{look_alike_advice(text)}") from None
+
+
+def look_alike_advice(text: str, where: str = "It") -> str:
+    """The end of a message about this text. Empty if it holds no look-alike."""
+    for character in text:
+        if character in LOOK_ALIKES:
+            name, replacement = LOOK_ALIKES[character]
+            return f". {where} has {name} (U+{ord(character):04X}): replace that with {replacement}"
+    return ""
+
+
+def _line_of(node: Any, default: int = 0) -> int:
+    return node.start_mark.line + 1 if node else default
+
+
+def _whole(data: Any) -> Any:
+    if isinstance(data, list | tuple):
+        return [_whole(item) for item in data]
+    if hasattr(data, "tolist"):  # from NumPy, in a case given as a dict
+        return _whole(data.tolist())
+    if isinstance(data, float) and data.is_integer():
+        return int(data)
+    return data
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -217,10 +221,17 @@ def _read_bytes(path: Path) -> bytes:
     return raw
 
 
+class _Size(NamedTuple):
+    """Of a node and all that lies under it, with aliases expanded."""
+
+    values: int
+    levels: int
+
+
 def _check_node(path: Path, node: Any, *, depth: int, sizes: dict[int, _Size]) -> _Size:
     """`sizes` holds the nodes seen so far, so that an alias is measured without being expanded."""
     if depth > MAX_DEPTH:
-        raise InputError(f"{path}:{line_of(node)}: {TOO_DEEP}")
+        raise InputError(f"{path}:{_line_of(node)}: {TOO_DEEP}")
     if id(node) not in sizes:
         children = [_check_node(path, child, depth=depth + 1, sizes=sizes) for child in _children(node)]
         values = 1 + sum(child.values for child in children)
@@ -230,9 +241,9 @@ def _check_node(path: Path, node: Any, *, depth: int, sizes: dict[int, _Size]) -
             _check_unique_keys(path, node)
     size = sizes[id(node)]
     if depth + size.levels - 1 > MAX_DEPTH:
-        raise InputError(f"{path}:{line_of(node)}: {TOO_DEEP}")
+        raise InputError(f"{path}:{_line_of(node)}: {TOO_DEEP}")
     if size.values > MAX_VALUES:
-        raise InputError(f"{path}:{line_of(node)}: aliases expand past the {MAX_VALUES:,} values accepted")
+        raise InputError(f"{path}:{_line_of(node)}: aliases expand past the {MAX_VALUES:,} values accepted")
     return size
 
 
@@ -249,8 +260,8 @@ def _check_unique_keys(path: Path, mapping: Any) -> None:
         if key.id != "scalar":
             continue
         if key.value in lines:
-            raise InputError(f"{path}:{line_of(key)}: duplicate key {key.value!r}, first on line {lines[key.value]}")
-        lines[key.value] = line_of(key)
+            raise InputError(f"{path}:{_line_of(key)}: duplicate key {key.value!r}, first on line {lines[key.value]}")
+        lines[key.value] = _line_of(key)
 
 
 def _syntax_message(path: Path, raw: bytes, error: Any) -> str:
@@ -277,23 +288,4 @@ def _look_alikes_near(raw: bytes, error: Any) -> str:
         advice = look_alike_advice(FREE_TEXT.sub("", lines[number]), where=f"Line {number + 1}")
         if advice:
             return advice
-    return ""
-
-
-def parse_inline(text: str) -> Any:
-    """One value, as it is typed on a command line."""
-    from ruamel.yaml import YAML, YAMLError
-
-    try:
-        return YAML(typ="safe", pure=True).load(text)
-    except (YAMLError, ValueError, TypeError, RecursionError):
-        raise InputError(f"{text!r} is not valid YAML{look_alike_advice(text)}") from None
-
-
-def look_alike_advice(text: str, where: str = "It") -> str:
-    """The end of a message about this text. Empty if it holds no look-alike."""
-    for character in text:
-        if character in LOOK_ALIKES:
-            name, replacement = LOOK_ALIKES[character]
-            return f". {where} has {name} (U+{ord(character):04X}): replace that with {replacement}"
     return ""

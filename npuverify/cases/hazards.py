@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from npuverify.cases.model import Case, run_tiler
-from npuverify.cases.remembered import remembered
+from npuverify.cases.model import Case, remembered, run_tiler
 from npuverify.cases.shape_numbers import ShapeKeyPath, numbers_in, with_number
 from npuverify.core.errors import InputError
 from npuverify.tiling.facts import Hazard
@@ -26,7 +25,7 @@ def hazards_of(case: Case, *, warning_onsets: bool = False) -> list[Hazard]:
 @remembered
 def tiler_hazards(case: Case) -> list[Hazard]:
     """Those of the operator's own plan."""
-    found = find_hazards(case.tiler_plan(), case.output_specs, in_place=case.input_specs)
+    found = find_hazards(case.tiler_plan(), case.declared_output_specs, in_place=case.input_specs)
     return [_with_onset(case, hazard) if hazard.is_error else hazard for hazard in found]
 
 
@@ -42,7 +41,11 @@ def _with_onset(case: Case, hazard: Hazard) -> Hazard:
             plan = run_tiler(smaller)
         except InputError:
             return True
-        found = stated_hazards(plan) if is_stated else find_hazards(plan, case.output_specs, in_place=case.input_specs)
+        found = (
+            stated_hazards(plan)
+            if is_stated
+            else find_hazards(plan, case.declared_output_specs, in_place=case.input_specs)
+        )
         return any(replace(other, message=hazard.message) == hazard for other in found)
 
     largest_first = sorted(numbers_in(dict(case.shape)), key=lambda found: -found[1])

@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from math import isfinite
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from npuverify.cases.model import Case
 from npuverify.cases.staging import EARLIER_KEYS, STAGING_KEYS
 from npuverify.core.arrays import to_numpy, to_torch, widened
 from npuverify.core.dtypes import canonical, check_holds, is_float, round_to
@@ -34,10 +33,13 @@ from npuverify.operators.function.libraries import default_arrays
 from npuverify.operators.function.wrappers import UPSTREAM, differentiable, forward_of
 from npuverify.operators.interface import Tensor
 from npuverify.operators.registry import function_in_file
-from npuverify.operators.user_code import imports_of, wrap_user_errors
+from npuverify.operators.user_code import running_user_code
+
+if TYPE_CHECKING:
+    from npuverify.cases.model import Case
 
 
-def make_inputs(case: Case, given: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def make_inputs(case: "Case", given: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """`given` holds arrays to use in place of the case's own. They stay as they are, whatever `prepare` does."""
     inputs = {name: make_input(case, name, given.get(name)) for name in case.input_specs}
     if case.prepare is None:
@@ -47,13 +49,7 @@ def make_inputs(case: Case, given: Mapping[str, np.ndarray]) -> dict[str, np.nda
     return {name: _as_viewed(case, name, values) for name, values in inputs.items()}
 
 
-def earlier_case(case: Case) -> Case:
-    """The launch that the case's `after` describes."""
-    shared = {key: value for key, value in case.as_dict().items() if key not in (*STAGING_KEYS, *EARLIER_KEYS)}
-    return Case.from_dict(shared | dict(case.staging.after or {}))
-
-
-def make_input(case: Case, name: str, given: np.ndarray | None = None) -> np.ndarray:
+def make_input(case: "Case", name: str, given: np.ndarray | None = None) -> np.ndarray:
     """As it is before `prepare`."""
     spec = case.input_specs[name]
     with _making(case, name):
@@ -62,7 +58,7 @@ def make_input(case: Case, name: str, given: np.ndarray | None = None) -> np.nda
     return _as_viewed(case, name, values)
 
 
-def input_in_pieces(case: Case, name: str, take: Callable[[int, np.ndarray], None]) -> None:
+def input_in_pieces(case: "Case", name: str, take: Callable[[int, np.ndarray], None]) -> None:
     """Calls `take` with each piece of `make_input`'s elements and its flat index, from several threads."""
     spec = case.input_specs[name]
     if not is_made_in_pieces(case, name):
@@ -79,7 +75,7 @@ def input_in_pieces(case: Case, name: str, take: Callable[[int, np.ndarray], Non
     thread_map(lambda span: take(span.start, make_piece(span)), slices(spec.size, BLOCK), "generating inputs")
 
 
-def is_made_in_pieces(case: Case, name: str) -> bool:
+def is_made_in_pieces(case: "Case", name: str) -> bool:
     """Whether each element follows from its own random number, and not from the size of the tensor or from a file."""
     if "file" in case.inputs.get(name, {}) or name in case.staging.views or case.input_specs[name].type.is_complex:
         return False
@@ -90,8 +86,41 @@ def is_made_in_pieces(case: Case, name: str) -> bool:
     return type(fill) in (Default, Normal, Constant)
 
 
+def with_upstream(case: "Case", given: Mapping[str, np.ndarray] | None = None) -> "Case":
+    """For a function from `nv.gradients`, this runs the forward function once. `given` replaces generated inputs."""
+    forward = forward_of(case.operator.made_from)
+    if forward is None or not case.arguments or UPSTREAM in case.arguments:
+        return case
+    from npuverify.recording.record import own_results
+
+    def results(tensors: dict) -> dict:
+        returned = call_function(forward, case.call, tensors, arrays="torch")
+        return {str(number): result for number, result in enumerate(differentiable(returned))}
+
+    inputs = make_inputs(replace(case, prepare=None), given or {})
+    with case.wrap_user_errors():
+        found = own_results(results, inputs, "torch", None).values()
+    forms = tuple(TensorForm(shape=result.shape, dtype=canonical(result.dtype)) for result in found)
+    return replace(case, arguments={**case.arguments, UPSTREAM: forms[0] if len(forms) == 1 else forms})
+
+
+def record_output_specs(case: "Case") -> dict[str, Spec]:
+    """A function declares no outputs, so this makes its inputs and runs it."""
+    from npuverify.operators.function.outputs import recorded_function
+
+    inputs = make_inputs(case, {})
+    with case.wrap_user_errors():
+        return dict(recorded_function(case.operator, case.call, inputs, scratch=case.scratch).specs)
+
+
+def earlier_case(case: "Case") -> "Case":
+    """The launch that the case's `after` describes."""
+    shared = {key: value for key, value in case.as_dict().items() if key not in (*STAGING_KEYS, *EARLIER_KEYS)}
+    return case.from_dict(shared | dict(case.staging.after or {}))
+
+
 @contextmanager
-def _making(case: Case, name: str) -> Iterator[None]:
+def _making(case: "Case", name: str) -> Iterator[None]:
     with case.wrap_user_errors(), np.errstate(all="ignore"):
         try:
             yield
@@ -99,7 +128,7 @@ def _making(case: Case, name: str) -> Iterator[None]:
             raise InputError(f"inputs.{name}: {error}") from None
 
 
-def _as_viewed(case: Case, name: str, values: np.ndarray) -> np.ndarray:
+def _as_viewed(case: "Case", name: str, values: np.ndarray) -> np.ndarray:
     return case.staging.views[name].fitted(values) if name in case.staging.views else values
 
 
@@ -109,7 +138,7 @@ def _stored(values: np.ndarray, spec: Spec) -> np.ndarray:
     return np.ascontiguousarray(round_to(values, spec.dtype)).reshape(spec.shape)
 
 
-def _generate(case: Case, name: str, spec: Spec) -> np.ndarray:
+def _generate(case: "Case", name: str, spec: Spec) -> np.ndarray:
     """Each tensor has a stream of its own, so that changing one input leaves the others as they were."""
     setting = case.inputs.get(name, {})
     if "file" in setting:
@@ -119,7 +148,7 @@ def _generate(case: Case, name: str, spec: Spec) -> np.ndarray:
     return _fill_of(case, name)(Stream(case.seed, name), spec)
 
 
-def _fill_of(case: Case, name: str) -> Fill:
+def _fill_of(case: "Case", name: str) -> Fill:
     setting = case.inputs.get(name, {"dist": "default"})
     if "values" in setting:
         return Values(setting["values"])
@@ -136,14 +165,14 @@ def _named_fill(tensor: Tensor, spec: Spec, dist: str, **parameters: Any) -> Fil
     return DISTRIBUTIONS[dist](**parameters) if dist in DISTRIBUTIONS else tensor.fill
 
 
-def prepared(case: Case, reference: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def prepared(case: "Case", reference: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The function is called as a reference is, but with only those arguments that it takes.
 
     It returns some inputs by name, or all of them in order, or nothing if it has changed them in place.
     """
     function, file = function_in_file(reference)
     arrays = case.arrays or default_arrays(function, file)
-    with wrap_user_errors(file), imports_of(file), seeded(case.seed, arrays):
+    with running_user_code(file), seeded(case.seed, arrays):
         convert = to_torch if arrays == "torch" else np.array
         tensors = {name: convert(widened(values)) for name, values in inputs.items()}
         arguments = arguments_of(case.call, tensors, arrays=arrays)
@@ -201,22 +230,3 @@ def seeded(seed: int, arrays: Arrays) -> Iterator[None]:
             stack.enter_context(torch.random.fork_rng(devices=[]))
             torch.default_generator.manual_seed(seed)
         yield
-
-
-def with_upstream(case: Case, given: Mapping[str, np.ndarray] | None = None) -> Case:
-    """For a function from `nv.gradients`, this runs the forward function once. `given` replaces generated inputs."""
-    forward = forward_of(case.operator.made_from)
-    if forward is None or not case.arguments or UPSTREAM in case.arguments:
-        return case
-    from npuverify.cases.inputs import make_inputs
-    from npuverify.recording.record import own_results
-
-    def results(tensors: dict) -> dict:
-        returned = call_function(forward, case.call, tensors, arrays="torch")
-        return {str(number): result for number, result in enumerate(differentiable(returned))}
-
-    inputs = make_inputs(replace(case, prepare=None), given or {})
-    with case.wrap_user_errors():
-        found = own_results(results, inputs, "torch", None).values()
-    forms = tuple(TensorForm(shape=result.shape, dtype=canonical(result.dtype)) for result in found)
-    return replace(case, arguments={**case.arguments, UPSTREAM: forms[0] if len(forms) == 1 else forms})

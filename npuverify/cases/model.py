@@ -1,25 +1,36 @@
 """A case: one operator at one shape, with its tiling, inputs and tolerances, all resolved."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from npuverify.cases import as_data
-from npuverify.cases.remembered import remembered
 from npuverify.cases.staging import Staging
 from npuverify.core.errors import InputError
 from npuverify.core.precision import Precision
 from npuverify.core.tensor import Spec
 from npuverify.core.tolerance import Tolerance
-from npuverify.operators.call import Argument, Arrays, Call, OutputForm
+from npuverify.operators.call import Argument, Arrays, Call, Indices, OutputForm, TensorForm
+from npuverify.operators.function.calling import member_names
 from npuverify.operators.function.results import declared_as
 from npuverify.tiling.plan import Plan
-from npuverify.tiling.platforms import DEFAULT_PLATFORM, Device
+from npuverify.tiling.platforms import DEFAULT_PLATFORM, DEVICE_RANGES, Device
 from npuverify.tiling.split import UserSplit, parse_splits, plan_of_splits, splits_as_data
 
 if TYPE_CHECKING:
     from npuverify.operators.record import OperatorRecord
+    from npuverify.tiling.headers.layout import HeaderStruct
+
+Result = TypeVar("Result")
+
+# A plan takes tens of kilobytes, and a suite holds up to 10,000 cases a file. Commands finish one case before they
+# start the next, so only the recent ones are asked again.
+MAX_REMEMBERED = 256
+
+Fills = Mapping[str, Mapping[str, Any]]
+
+FORM_KEYS = ("shape", "dtype", "layout")
 
 
 @dataclass(frozen=True)
@@ -80,13 +91,13 @@ class Case:
 
     @property
     def output_specs(self) -> dict[str, Spec]:
-        """For a function this makes the inputs and runs it."""
-        return dict(_learnt_specs(self)) if self.operator.is_function else self.declared_output_specs
+        """A function declares no outputs, so it is run once, on the case's inputs. A bundle has them at no cost."""
+        return dict(_recorded_output_specs(self)) if self.operator.is_function else self.declared_output_specs
 
     @property
     def declared_output_specs(self) -> dict[str, Spec]:
         """Those that are known before the reference runs. A function has none."""
-        return dict(_declared_specs(self))
+        return dict(_declared_output_specs(self))
 
     @property
     def tensor_bytes(self) -> int:
@@ -98,10 +109,6 @@ class Case:
     def follows_tiler(self) -> bool:
         """Whether the kernel is said to cut its work as the operator's `plan` does."""
         return self.operator.tiler is not None and self.split is None
-
-    @property
-    def has_plan(self) -> bool:
-        return self.follows_tiler or bool(self.split)
 
     def plan(self) -> Plan:
         """What the case's `split` stands for, or else what the operator's host tiler decides."""
@@ -117,11 +124,8 @@ class Case:
 
     @property
     def tolerances_in_use(self) -> list[Tolerance]:
-        if not self.operator.is_function:
-            return [self.tolerance_of(name) for name in self.declared_output_specs]
-        if self.outputs:
-            return [self.tolerance_of(name) for name in self.outputs]
-        return list(self.tolerance.values()) or [self.default_tolerance]
+        named = self.declared_output_specs or self.outputs or self.tolerance
+        return [self.tolerance_of(name) for name in named] or [self.default_tolerance]
 
     @contextmanager
     def with_error_location(self) -> Iterator[None]:
@@ -137,9 +141,7 @@ class Case:
     @contextmanager
     def wrap_user_errors(self) -> Iterator[None]:
         """The same around the operator's own code, whose exceptions then name its line."""
-        from npuverify.operators.user_code import wrap_user_errors
-
-        with self.with_error_location(), wrap_user_errors(self.operator.file), _imports_of(self):
+        with self.with_error_location(), self.operator.running():
             yield
 
     def as_dict(self) -> dict[str, Any]:
@@ -155,9 +157,9 @@ class Case:
             "platform": self.platform,
             "seed": self.seed,
             "tiling": self.tiling,
-            "inputs": as_data.store_inputs(self.arguments, self.inputs, self.scratch),
+            "inputs": _store_inputs(self.arguments, self.inputs, self.scratch),
             "attrs": self.attrs,
-            "outputs": {name: as_data.store_output(form) for name, form in self.outputs.items()},
+            "outputs": {name: _store_output(form) for name, form in self.outputs.items()},
             "arrays": self.arrays,
             "prepare": self.prepare,
             "precision": self.precision.declared(),
@@ -175,7 +177,7 @@ class Case:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Case":
         """The inverse of `as_dict`. Unlike `load_case` it checks nothing, and so does not load the operator."""
-        arguments, fills, scratch = as_data.restore_inputs(data.get("inputs", {}))
+        arguments, fills, scratch = _restore_inputs(data.get("inputs", {}))
         tolerance = data.get("tolerance", {})
         by_output = {name: settings for name, settings in tolerance.items() if isinstance(settings, Mapping)}
         return cls(
@@ -200,16 +202,10 @@ class Case:
             hunt=data.get("hunt", {}),
             arguments=arguments,
             attrs=data.get("attrs", {}),
-            outputs={name: as_data.restore_output(form) for name, form in data.get("outputs", {}).items()},
+            outputs={name: _restore_output(form) for name, form in data.get("outputs", {}).items()},
             arrays=data.get("arrays"),
             default_tolerance=Tolerance(**{key: value for key, value in tolerance.items() if key not in by_output}),
         )
-
-
-def _imports_of(case: Case) -> AbstractContextManager[None]:
-    from npuverify.operators.user_code import imports_of
-
-    return imports_of(case.operator.file)
 
 
 def run_tiler(case: Case) -> Plan:
@@ -218,10 +214,10 @@ def run_tiler(case: Case) -> Plan:
         tiler = case.operator.require_tiler("a plan")
     with case.wrap_user_errors():
         device = Device.of(case.platform, case.tiling)
-        plan = tiler(case.call, device).completed(device, case.output_specs)
+        plan = tiler(case.call, device).completed(device, case.declared_output_specs)
         ignored = sorted(device.tile_sizes.keys() - device.asked)
         if ignored:
-            accepted = ", ".join(["cores", "ub_bytes", *sorted(device.asked)])
+            accepted = ", ".join([*DEVICE_RANGES, *sorted(device.asked)])
             raise InputError(
                 f"tiling.{ignored[0]} is not used at tiling key {plan.tiling_key} in this mode. "
                 f"Accepted here: {accepted}"
@@ -229,7 +225,44 @@ def run_tiler(case: Case) -> Plan:
     return plan
 
 
+def read_tiling_header(case: Case) -> "HeaderStruct | None":
+    if case.tiling_header is None:
+        return None
+    from npuverify.tiling.headers.parse import read_header  # which loads a C++ parser
+
+    with case.with_error_location():
+        return read_header(case.tiling_header)
+
+
+def remembered(work_out: Callable[[Case], Result]) -> Callable[[Case], Result]:
+    """The result belongs to that very object, and is kept outside it. A copy or an unpickled case starts afresh."""
+    recall = lru_cache(maxsize=MAX_REMEMBERED)(lambda identity: work_out(identity.case))
+    return lambda case: recall(_Identity(case))
+
+
+class _Identity:
+    """This is a case as the key of a cache. It holds the case, so that no other object can take its address."""
+
+    def __init__(self, case: Case) -> None:
+        self.case = case
+
+    def __hash__(self) -> int:
+        return id(self.case)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.case is self.case
+
+
 _tiler_plan = remembered(run_tiler)
+_input_specs = remembered(lambda case: case.operator.input_specs(case.call))
+_declared_output_specs = remembered(lambda case: case.operator.output_specs(case.call))
+
+
+@remembered
+def _recorded_output_specs(case: Case) -> dict[str, Spec]:
+    from npuverify.cases.inputs import record_output_specs  # Opening a bundle loads no code that makes inputs.
+
+    return record_output_specs(case)
 
 
 @remembered
@@ -242,23 +275,52 @@ def _split_plan(case: Case) -> Plan:
     return plan
 
 
-@remembered
-def _input_specs(case: Case) -> dict[str, Spec]:
-    with _imports_of(case):
-        return {name: tensor.spec(case.dtype) for name, tensor in case.operator.inputs(case.call).items()}
+def _store_inputs(arguments: Mapping[str, Argument], fills: Fills, scratch: Iterable[str]) -> dict[str, Any]:
+    """An `Operator` subclass declares its own tensors, so its case holds the fills alone."""
+    fills = {**fills, **{name: {**fills.get(name, {}), "scratch": True} for name in scratch}}
+    if not arguments:
+        return dict(fills)
+    inputs: dict[str, Any] = {}
+    for name, form in arguments.items():
+        if isinstance(form, tuple):
+            members = zip(member_names(name, len(form)), form)
+            inputs[name] = [_store_tensor(member, fills.get(member_name, {})) for member_name, member in members]
+        else:
+            inputs[name] = None if form is None else _store_tensor(form, fills.get(name, {}))
+    return inputs
 
 
-@remembered
-def _declared_specs(case: Case) -> dict[str, Spec]:
-    with _imports_of(case):
-        return {name: tensor.spec(case.dtype) for name, tensor in case.operator.outputs(case.call).items()}
+def _restore_inputs(inputs: Mapping[str, Any]) -> tuple[dict[str, Argument], Fills, tuple[str, ...]]:
+    arguments: dict[str, Argument] = {}
+    entries: dict[str, Any] = {}
+    for name, entry in inputs.items():
+        if entry is None:
+            arguments[name] = None
+        elif isinstance(entry, list):
+            arguments[name] = tuple(map(_restore_tensor, entry))
+            entries |= dict(zip(member_names(name, len(entry)), entry))
+        else:
+            entries[name] = entry
+            if "shape" in entry:
+                arguments[name] = _restore_tensor(entry)
+    fills = {name: {key: entry[key] for key in entry if key not in FORM_KEYS} for name, entry in entries.items()}
+    scratch = tuple(name for name, fill in fills.items() if fill.pop("scratch", False))
+    return arguments, {name: fill for name, fill in fills.items() if fill}, scratch
 
 
-@remembered
-def _learnt_specs(case: Case) -> dict[str, Spec]:
-    from npuverify.cases.inputs import make_inputs
-    from npuverify.operators.function.outputs import recorded_function
+def _store_tensor(form: TensorForm, fill: Mapping[str, Any]) -> dict[str, Any]:
+    entry = {"shape": list(form.shape), "dtype": form.dtype, "layout": None if form.layout == "ND" else form.layout}
+    return {key: value for key, value in entry.items() if value is not None} | dict(fill)
 
-    inputs = make_inputs(case, {})
-    with case.wrap_user_errors():
-        return dict(recorded_function(case.operator, case.call, inputs, scratch=case.scratch).specs)
+
+def _restore_tensor(entry: Mapping[str, Any]) -> TensorForm:
+    return TensorForm(shape=tuple(entry["shape"]), dtype=entry.get("dtype"), layout=entry.get("layout", "ND"))
+
+
+def _store_output(form: OutputForm) -> dict[str, Any]:
+    entry = form._asdict() | {"indices": form.indices and form.indices._asdict()}
+    return {key: value for key, value in entry.items() if value != OutputForm._field_defaults[key]}
+
+
+def _restore_output(entry: Mapping[str, Any]) -> OutputForm:
+    return OutputForm(**{**entry, "indices": Indices(**entry["indices"]) if "indices" in entry else None})

@@ -14,22 +14,10 @@ UNFIT_FOR_A_NAME = re.compile(r"[^\w.+-]+")
 def default_name(case: Case, suffix: str = "") -> str:
     parts = _function_parts(case) if case.operator.is_function else _class_parts(case)
     name = "_".join([case.operator.name, case.dtype, *parts]) + suffix
-    if len(name.encode()) > MAX_NAME_BYTES:
-        return (
-            f"{name.encode()[: MAX_NAME_BYTES // 2].decode(errors='ignore')}_{xxhash.xxh3_64_hexdigest(name.encode())}"
-        )
+    raw = name.encode()
+    if len(raw) > MAX_NAME_BYTES:
+        return f"{raw[: MAX_NAME_BYTES // 2].decode(errors='ignore')}_{xxhash.xxh3_64_hexdigest(raw)}"
     return name
-
-
-def _class_parts(case: Case) -> list[str]:
-    shape = [label(value) for value in stated_shape(case).values()]
-    return [*shape, *(f"{key}{value}" for key, value in case.tiling.items())]
-
-
-def _function_parts(case: Case) -> list[str]:
-    shapes = [label(list(spec.shape)) or "scalar" for spec in case.input_specs.values()]
-    sizes = [label(value) for value in case.shape.values()] or list(dict.fromkeys(shapes))
-    return [*sizes, *(f"{key}{label(value)}" for key, value in case.attrs.items())]
 
 
 def stated_shape(case: Case) -> dict[str, Any]:
@@ -44,3 +32,14 @@ def label(value: Any) -> str:
         return UNFIT_FOR_A_NAME.sub("-", str(value).lower())
     separator = "-" if value and isinstance(value[0], list) else "x"
     return separator.join(map(label, value))
+
+
+def _class_parts(case: Case) -> list[str]:
+    shape = [label(value) for value in stated_shape(case).values()]
+    return [*shape, *(f"{key}{value}" for key, value in case.tiling.items())]
+
+
+def _function_parts(case: Case) -> list[str]:
+    shapes = [label(list(spec.shape)) or "scalar" for spec in case.input_specs.values()]
+    sizes = [label(value) for value in case.shape.values()] or list(dict.fromkeys(shapes))
+    return [*sizes, *(f"{key}{label(value)}" for key, value in case.attrs.items())]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npuverify.cases.document import Value, check_keys
+from npuverify.cases.document import Settings, Value, check_keys
 from npuverify.core.errors import InputError
 from npuverify.core.tensor import Spec
 
@@ -37,9 +37,7 @@ class Staging:
     views: Mapping[str, View] = field(default_factory=dict)
     guards: bool = False  # whether poison lies around the inputs, and after what the kernel allocates
     device: str | None = None
-    after: Mapping[str, Any] | None = (
-        None  # the `EARLIER_KEYS` of a launch that comes first, as `Case.as_dict` has them
-    )
+    after: Mapping[str, Any] | None = None  # the `EARLIER_KEYS` of the launch before, as `Case.as_dict` has them
 
     def as_dict(self) -> dict[str, Any]:
         views = {name: {"strides": list(view.strides), "offset": view.offset} for name, view in self.views.items()}
@@ -57,13 +55,13 @@ class Staging:
             raise InputError(f"`{key}` says how a Python function gets its tensors. Accepted: --call FILE.py:function")
 
 
-def parse_views(given: Mapping[str, Value], specs: Mapping[str, Spec]) -> dict[str, View]:
-    check_keys(dict(given), specs)
+def parse_views(given: Settings, specs: Mapping[str, Spec]) -> dict[str, View]:
+    check_keys(given, specs)
     return {name: _parse_view(value, specs[name]) for name, value in given.items()}
 
 
-def parse_hunt(given: Mapping[str, Value]) -> dict[str, list[str]]:
-    check_keys(dict(given), ("fixed", "skip"))
+def parse_hunt(given: Settings) -> dict[str, list[str]]:
+    check_keys(given, ("fixed", "skip"))
     for trigger in given["skip"].listed() if "skip" in given else ():
         if trigger.data not in TRIGGERS:
             trigger.reject(", ".join(TRIGGERS))

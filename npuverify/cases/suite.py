@@ -36,7 +36,53 @@ class BadCase(NamedTuple):
     tags: tuple[str, ...] | None = None  # None if they are not known
 
 
-class Selection(NamedTuple):
+class Suite(NamedTuple):
+    chosen: list[Case]
+    cases: list[Case]  # all that could be read
+    bad: list[BadCase]  # none of which was chosen
+
+
+def load_cases(*paths: str | PathLike[str]) -> list[Case]:
+    """Every case in these files, and in the .yaml and .yml files under these folders."""
+    return load_suite(paths).chosen
+
+
+def load_suite(paths: Iterable[str | PathLike[str]], names: Sequence[str] = (), tags: Sequence[str] = ()) -> Suite:
+    """Chooses the cases that match any of `names`, which may hold wildcards, and carry any of `tags`."""
+    chooser = _Filter(patterns=names, tags=tags)
+    cases = []
+    bad = []
+    for file in _files_at(paths):
+        for found in _cases_in_file(file):
+            if isinstance(found, Case):
+                cases.append(found)
+            elif chooser.takes_everything:
+                raise found.error
+            else:
+                bad.append(found)
+    _check_unique_names(cases)
+    return Suite(chosen=chooser.choose(cases, bad), cases=cases, bad=bad)
+
+
+def load_case(source: str | PathLike[str] | Mapping[str, Any], name: str | None = None) -> Case:
+    """One case, from a file or from a dict of the same form. `name` picks it where there are several."""
+    if isinstance(source, Mapping):
+        place = "case"
+        cases = []
+        for found in _cases_in([Value(data=dict(source))], place=place):
+            if isinstance(found, BadCase):
+                raise found.error
+            cases.append(found)
+    else:
+        place = str(source)
+        cases = load_suite([source], [] if name is None else [name]).chosen
+    chosen = [case for case in cases if name in (None, case.name)]
+    if len(chosen) != 1:
+        raise InputError(f"{place}: name one of its cases. {_offer_names(name or '', cases)}")
+    return chosen[0]
+
+
+class _Filter(NamedTuple):
     patterns: Sequence[str]
     tags: Sequence[str]
 
@@ -73,76 +119,19 @@ class Selection(NamedTuple):
     def _check_each_is_used(self, cases: Sequence[Case]) -> None:
         for pattern in self.patterns:
             if not any(_matches(case.name, pattern) for case in cases):
-                raise InputError(f"no case is named {pattern!r}. {offer_names(pattern, cases)}")
+                raise InputError(f"no case is named {pattern!r}. {_offer_names(pattern, cases)}")
         known_tags = sorted({tag for case in cases for tag in case.tags})
         for tag in self.tags:
             if tag not in known_tags:
                 raise InputError(f"no case has the tag {tag!r}. {choices(tag, known_tags)}")
 
 
-def offer_names(wanted: str, cases: Sequence[Case]) -> str:
+def _offer_names(wanted: str, cases: Sequence[Case]) -> str:
     return choices(wanted, [case.name for case in cases[:MAX_NAMES_OFFERED]])
 
 
 def _matches(name: str, pattern: str) -> bool:
     return name == pattern or fnmatchcase(name, pattern)
-
-
-class Suite(NamedTuple):
-    chosen: list[Case]
-    cases: list[Case]  # all that could be read
-    bad: list[BadCase]  # none of which was chosen
-
-
-def load_cases(*paths: str | PathLike[str]) -> list[Case]:
-    """Every case in these files, and in the .yaml and .yml files under these folders."""
-    return load_suite(paths).chosen
-
-
-def load_suite(paths: Iterable[str | PathLike[str]], names: Sequence[str] = (), tags: Sequence[str] = ()) -> Suite:
-    """Chooses the cases that match any of `names`, which may hold wildcards, and carry any of `tags`."""
-    selection = Selection(patterns=names, tags=tags)
-    cases = []
-    bad = []
-    for file in _files_at(paths):
-        for found in _cases_in_file(file):
-            if isinstance(found, Case):
-                cases.append(found)
-            elif selection.takes_everything:
-                raise found.error
-            else:
-                bad.append(found)
-    _check_unique_names(cases)
-    return Suite(chosen=selection.choose(cases, bad), cases=cases, bad=bad)
-
-
-def load_case(source: str | PathLike[str] | Mapping[str, Any], name: str | None = None) -> Case:
-    """One case, from a file or from a dict of the same form. `name` picks it where there are several."""
-    if isinstance(source, Mapping):
-        place = "case"
-        cases = []
-        for found in _cases_in([Value(data=dict(source))], place=place):
-            if isinstance(found, BadCase):
-                raise found.error
-            cases.append(found)
-    else:
-        place = str(source)
-        cases = load_suite([source], [] if name is None else [name]).chosen
-    chosen = [case for case in cases if name in (None, case.name)]
-    if len(chosen) != 1:
-        raise InputError(f"{place}: name one of its cases. {offer_names(name or '', cases)}")
-    return chosen[0]
-
-
-def _files_at(paths: Iterable[str | PathLike[str]]) -> list[Path]:
-    paths = list(paths)
-    for path in paths:
-        if not isinstance(path, str | PathLike):
-            raise InputError(f"cannot load cases from a {type(path).__name__}. Accepted: a file or a folder")
-    try:
-        return case_files(map(Path, paths))
-    except OSError as error:
-        raise InputError(f"{error.filename}: cannot be searched for cases: {error.strerror}") from None
 
 
 def _cases_in_file(file: Path) -> Iterator[Case | BadCase]:
@@ -207,13 +196,19 @@ def _check_unique_names(cases: Sequence[Case]) -> None:
             )
 
 
-def case_files(paths: Iterable[Path]) -> list[Path]:
-    """Each file once, however many of the paths lead to it."""
-    files = {file.resolve(): file for path in paths for file in _files_named_by(path)}
+def _files_at(paths: Iterable[str | PathLike[str]]) -> list[Path]:
+    """A file is listed once, however many of the paths lead to it."""
+    try:
+        files = {file.resolve(): file for path in paths for file in _files_named_by(path)}
+    except OSError as error:
+        raise InputError(f"{error.filename}: cannot be searched for cases: {error.strerror}") from None
     return list(files.values())
 
 
-def _files_named_by(path: Path) -> list[Path]:
+def _files_named_by(path: str | PathLike[str]) -> list[Path]:
+    if not isinstance(path, str | PathLike):
+        raise InputError(f"cannot load cases from a {type(path).__name__}. Accepted: a file or a folder")
+    path = Path(path)
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     if not path.is_dir():

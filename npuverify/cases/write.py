@@ -55,13 +55,32 @@ def inline_yaml(value: Any) -> str:
     return text.getvalue().strip()[1:-1]
 
 
+def write_stamped(path: Path, command: str, cases: Sequence[Case], comment: Sequence[str]) -> None:
+    write_stamped_text(path, command, cases_as_yaml(cases, path.resolve().parent, "\n".join(comment)))
+
+
+def write_stamped_text(path: Path, command: str, body: str) -> None:
+    check_stamp(path, command)
+    write_text(path, _stamp(command, body) + body)
+
+
+def check_stamp(path: Path, command: str) -> None:
+    text = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
+    first_line, _, body = text.partition("\n")
+    if text and first_line + "\n" != _stamp(command, body):
+        raise InputError(
+            f"{path}: exists and is not as `npuverify {command}` wrote it, so it is left alone. "
+            "Remove it, or choose another -o"
+        )
+
+
 def _entry(case: Case, folder: Path) -> dict[str, Any]:
     entry = case.as_dict()
     for key, default in DEFAULTS.items():
         if entry[key] == default:
             del entry[key]
     entry["shape"] = stated_shape(case)
-    if not entry["shape"] and case.operator.is_function:
+    if not entry["shape"]:
         del entry["shape"]
     entry["op"] = relative_to(case.op, folder)
     if case.prepare:
@@ -87,25 +106,6 @@ def _inline(value: Any) -> Any:
 def _needs_quotes(text: str) -> bool:
     """Without them it would be read back as a number, or as mistyped punctuation."""
     return text.isprintable() and (text.lstrip("+-") in ("inf", "nan") or bool(look_alike_advice(text)))
-
-
-def write_stamped(path: Path, command: str, cases: Sequence[Case], comment: Sequence[str]) -> None:
-    write_stamped_text(path, command, cases_as_yaml(cases, path.resolve().parent, "\n".join(comment)))
-
-
-def write_stamped_text(path: Path, command: str, body: str) -> None:
-    check_stamp(path, command)
-    write_text(path, _stamp(command, body) + body)
-
-
-def check_stamp(path: Path, command: str) -> None:
-    text = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
-    first_line, _, body = text.partition("\n")
-    if text and first_line + "\n" != _stamp(command, body):
-        raise InputError(
-            f"{path}: exists and is not as `npuverify {command}` wrote it, so it is left alone. "
-            "Remove it, or choose another -o"
-        )
 
 
 def _stamp(command: str, body: str) -> str:

@@ -10,7 +10,7 @@ from npuverify.cli import options
 @options.json_file
 def ops(names: tuple[str, ...], json_file: Path | None) -> None:
     """List the operators and their keys. OP may also be the path of a .py file, which is then run."""
-    from npuverify.cases.overview import overview_of
+    from npuverify.cases.starter import overview_of
     from npuverify.cli.reporting import write_json
     from npuverify.operators.registry import operator_names
     from npuverify.report.terminal import say, show

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from math import prod
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -91,15 +91,7 @@ class Store(NamedTuple):
         return np.asarray(positions)
 
 
-def _is_positions(part: Any) -> bool:
-    """Whether one part of an index is whole numbers, and not a slice or a mask."""
-    return np.asarray(part).dtype.kind in "iu"
-
-
-class Hook(Protocol):
-    """Sees every store, and may change or swallow it."""
-
-    def __call__(self, store: Store, /) -> Store | None: ...
+Hook = Callable[[Store], Store | None]  # It sees every store, and may change or swallow it.
 
 
 @dataclass(repr=False, eq=False)
@@ -153,20 +145,6 @@ class Global:
         return where
 
 
-def _range_of(positions: np.ndarray) -> tuple[int, int]:
-    if positions.dtype == bool:  # a mask, whose length NumPy checks
-        return 0, 0
-    return (positions.min(), positions.max() + 1) if positions.size else (0, 0)
-
-
-class Placement(NamedTuple):
-    """Where the copies of a buffer lie in UB, in bytes."""
-
-    offset: int
-    pitch: int
-    copies: int
-
-
 @dataclass
 class Core:
     """One vector core: its own UB, which starts as junk and persists from tile to tile, and the shared GM."""
@@ -179,9 +157,7 @@ class Core:
 
     def __post_init__(self) -> None:
         self._ub = junk((self.plan.ub_used,), np.dtype(np.uint8))
-        self._buffers = {
-            buffer.name: Placement(offset, buffer.pitch, buffer.copies) for offset, buffer in self.plan.ub_map()
-        }
+        self._buffers = {buffer.name: (offset, buffer.pitch, buffer.copies) for offset, buffer in self.plan.ub_map()}
 
     def gm(self, name: str, *shape: int, cast: str | None = None) -> Global:
         """An input, output or workspace region, viewed as `shape` if one is given.
@@ -220,6 +196,17 @@ class Core:
             raise MemoryFault(f"{_place(self.tile)} needs {nbytes} bytes of UB buffer {name}, which has {pitch}")
         copy = (self.tile.number if turn is None else turn) % copies
         return np.ndarray(shape, array_type, self._ub, offset + copy * pitch)
+
+
+def _is_positions(part: Any) -> bool:
+    """Whether one part of an index is whole numbers, and not a slice or a mask."""
+    return np.asarray(part).dtype.kind in "iu"
+
+
+def _range_of(positions: np.ndarray) -> tuple[int, int]:
+    if positions.dtype == bool:  # a mask, whose length NumPy checks
+        return 0, 0
+    return (positions.min(), positions.max() + 1) if positions.size else (0, 0)
 
 
 @lru_cache(maxsize=64)

@@ -21,8 +21,10 @@ FUNCTIONS = {"sum": sum, "max": max, "min": min, "len": len}
 ACCEPTED = "Accepted: a whole number, a name, or arithmetic on those with + - * // % sum() max() min() len()"
 
 
-def extent_of(text: str, numbers: Mapping[str, Any]) -> int:
+def extent_of(text: str | int, numbers: Mapping[str, Any]) -> int:
     """`numbers` has a whole number or a list of them for each name."""
+    if isinstance(text, int):
+        return text
     for name in names_in(text):
         if name not in numbers:
             raise InputError(f"{name!r} is no key of the case's `shape`. {choices(name, numbers)}; or a whole number")

@@ -160,3 +160,11 @@ class Operator:
     @classmethod
     def defines(cls, method: str) -> bool:
         return getattr(cls, method) is not getattr(Operator, method)
+
+
+def refuse_empty_outputs(operator: Operator) -> None:
+    """Some hosts never launch a kernel on an empty tensor. `plan` takes such a shape, so call this in `reference`."""
+    for name, tensor in operator.outputs().items():
+        spec = tensor.spec(operator.dtype)
+        if not spec.size:
+            raise InputError(f"{name} is {spec}, so there is nothing to judge. Accepted: extents from 1")

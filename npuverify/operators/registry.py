@@ -14,8 +14,7 @@ from npuverify.core.errors import InputError, choices
 from npuverify.operators.function.libraries import is_library_name, torch_or_numpy
 from npuverify.operators.function.record import record_of_function
 from npuverify.operators.interface import Operator
-from npuverify.operators.record import OperatorRecord
-from npuverify.operators.subclass import record_of_subclass
+from npuverify.operators.record import OperatorRecord, record_of_subclass
 from npuverify.operators.user_code import UserFile, file_and_name, is_path, load_file, loaded_file, wrap_user_errors
 
 ENTRY_POINT = "npuverify.operators"

@@ -21,6 +21,13 @@ import xxhash
 from npuverify.core.errors import InputError
 
 PACKAGE = Path(__file__).parents[1]
+PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
+NOT_THE_USERS = (f"{PACKAGE}/", f"{Path(os.__file__).parent}/")
+
+_files: dict[Path, "UserFile"] = {}
+_running: list["UserFile"] = []  # the last one's imports are in place
+_shared: dict[Path, bytes] = {}  # the source of each module that files have in common, and that so runs only once
+_lock = threading.RLock()  # `sys.modules` belongs to every thread
 
 
 def is_path(text: str) -> bool:
@@ -41,47 +48,6 @@ def anchored(text: str, folder: Path) -> str:
 def relative_to(text: str, folder: Path) -> str:
     """The inverse of `anchored`."""
     return os.path.relpath(text, folder.resolve()) if is_path(text) else text
-
-
-@contextmanager
-def wrap_user_errors(file: Path | str) -> Iterator[None]:
-    """`file` holds the code that is run. In npuverify's own, an exception is our fault and keeps its traceback."""
-    try:
-        yield
-    except SyntaxError as error:
-        raise InputError(f"{error.filename}:{error.lineno}: SyntaxError: {error.msg}") from error
-    except MemoryError:
-        raise
-    except (Exception, SystemExit) as error:  # an exit with status 0 would read as a pass
-        if PACKAGE in Path(file).parents:
-            raise
-        frame = _last_user_frame(error, Path(file))
-        if frame is None and isinstance(error, InputError):
-            raise
-        problem = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        if frame is None:
-            raise InputError(f"{file}: {problem}") from error
-        raise InputError(f"{frame.filename}:{frame.lineno}, in {frame.name}: {problem}\n    {frame.line}") from error
-
-
-def _last_user_frame(error: BaseException, file: Path) -> traceback.FrameSummary | None:
-    """In that file, or in a helper in or below its folder. A virtual environment may lie there too."""
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        path = Path(frame.filename)
-        if path.parent == file.parent:
-            return frame
-        if file.parent in path.parents and PACKAGE not in path.parents and "site-packages" not in path.parts:
-            return frame
-    return None
-
-
-PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
-NOT_THE_USERS = (f"{PACKAGE}/", f"{Path(os.__file__).parent}/")
-
-_files: dict[Path, "UserFile"] = {}
-_running: list["UserFile"] = []  # the last one's imports are in place
-_shared: dict[Path, bytes] = {}  # the source of each module that files have in common, and that so runs only once
-_lock = threading.RLock()  # `sys.modules` belongs to every thread
 
 
 def load_file(path: Path) -> "UserFile":
@@ -106,9 +72,37 @@ def loaded_file(path: Path) -> "UserFile | None":
     return _files.get(path)
 
 
+@contextmanager
+def running_user_code(file: Path) -> Iterator[None]:
+    """The file has its own imports in place, and an exception names the user's line."""
+    with wrap_user_errors(file), imports_of(file):
+        yield
+
+
 def imports_of(path: Path) -> AbstractContextManager[None]:
     """To go around any call into this file. Code that npuverify did not load needs nothing."""
     return _files[path].running() if path in _files else nullcontext()
+
+
+@contextmanager
+def wrap_user_errors(file: Path | str) -> Iterator[None]:
+    """`file` holds the code that is run. In npuverify's own, an exception is our fault and keeps its traceback."""
+    try:
+        yield
+    except SyntaxError as error:
+        raise InputError(f"{error.filename}:{error.lineno}: SyntaxError: {error.msg}") from error
+    except MemoryError:
+        raise
+    except (Exception, SystemExit) as error:  # an exit with status 0 would read as a pass
+        if PACKAGE in Path(file).parents:
+            raise
+        frame = _last_user_frame(error, Path(file))
+        if frame is None and isinstance(error, InputError):
+            raise
+        problem = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        if frame is None:
+            raise InputError(f"{file}: {problem}") from error
+        raise InputError(f"{frame.filename}:{frame.lineno}, in {frame.name}: {problem}\n    {frame.line}") from error
 
 
 @cache
@@ -116,17 +110,6 @@ def is_installed(path: str) -> bool:
     """Whether a file or folder is part of Python, of npuverify or of an installed package."""
     path = f"{path}/"
     return path.startswith(NOT_THE_USERS) or any(folder in path for folder in PACKAGE_FOLDERS)
-
-
-def location_of(spec: ModuleSpec) -> str:
-    """A module's file, or the first folder of a package that has none. Empty for one that is built in."""
-    if spec.has_location:
-        return spec.origin or ""
-    return next(iter(spec.submodule_search_locations or ()), "")
-
-
-def _differs(path: Path, source: bytes) -> bool:
-    return not path.is_file() or path.read_bytes() != source
 
 
 class UserFile:
@@ -177,11 +160,11 @@ class UserFile:
         if path is not None:
             return None
         shared = PathFinder.find_spec(name, self._others_path)
-        if name in sys.stdlib_module_names or (shared and is_installed(location_of(shared))):
+        if name in sys.stdlib_module_names or (shared and is_installed(_location_of(shared))):
             return None
         added = [folder for folder in sys.path if folder not in self._others_path]
         own = PathFinder.find_spec(name, [*added, str(self.path.parent)])
-        if own is None or is_installed(location_of(own)):
+        if own is None or is_installed(_location_of(own)):
             return shared
         if own.origin is None and (shared and shared.origin):  # a mere folder of that name gives way to a real module
             return shared
@@ -208,7 +191,7 @@ class UserFile:
         namesakes = set()
         for name in self._beside & sys.modules.keys():
             spec = getattr(sys.modules[name], "__spec__", None)
-            location = location_of(spec) if spec else ""
+            location = _location_of(spec) if spec else ""
             is_the_one_beside = location.startswith((f"{self.path.parent / name}.", f"{self.path.parent / name}/"))
             if location and not is_installed(location) and not is_the_one_beside:
                 namesakes.add(name)
@@ -237,3 +220,25 @@ class UserFile:
             return {}
         names = [name for name in list(sys.modules) if self._is_own(name)]
         return {name: sys.modules.pop(name) for name in names}
+
+
+def _last_user_frame(error: BaseException, file: Path) -> traceback.FrameSummary | None:
+    """In that file, or in a helper in or below its folder. A virtual environment may lie there too."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        path = Path(frame.filename)
+        if path.parent == file.parent:
+            return frame
+        if file.parent in path.parents and PACKAGE not in path.parents and "site-packages" not in path.parts:
+            return frame
+    return None
+
+
+def _location_of(spec: ModuleSpec) -> str:
+    """A module's file, or the first folder of a package that has none. Empty for one that is built in."""
+    if spec.has_location:
+        return spec.origin or ""
+    return next(iter(spec.submodule_search_locations or ()), "")
+
+
+def _differs(path: Path, source: bytes) -> bool:
+    return not path.is_file() or path.read_bytes() != source

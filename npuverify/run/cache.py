@@ -21,8 +21,7 @@ import xxhash
 from npuverify.bundle.model import MANIFEST, Bundle
 from npuverify.bundle.read import open_bundle
 from npuverify.bundle.write import write_bundle
-from npuverify.cases.header import read_tiling_header
-from npuverify.cases.model import Case
+from npuverify.cases.model import Case, read_tiling_header
 from npuverify.core.errors import InputError
 from npuverify.core.files import check_disk, checksum
 from npuverify.core.tolerance import Tolerance

@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 MIB = 1 << 20
 BLOCK_BYTES = 32  # the unit of UB addresses and of plain copies
+LANES = 64  # the 32-bit elements in one repeat of a vector instruction
+CORES_PER_BLOCK = 2  # the vector cores that share a cube core
+DEVICE_RANGES = {"cores": (1, 1024), "ub_bytes": (1 << 10, 1 << 24)}  # what a case's `tiling` may say of the device
 
 
 class Platform(NamedTuple):
@@ -70,7 +73,7 @@ class Device:
             ub_bytes=tiling.get("ub_bytes", chip.ub_bytes),
             physical_ub_bytes=tiling.get("ub_bytes", chip.physical_ub_bytes),
             system_workspace=chip.system_workspace,
-            tile_sizes={name: size for name, size in tiling.items() if name not in ("cores", "ub_bytes")},
+            tile_sizes={name: size for name, size in tiling.items() if name not in DEVICE_RANGES},
         )
 
     def tile(self, name: str, computed: int) -> int:

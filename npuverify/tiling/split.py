@@ -15,7 +15,6 @@ Number = int | str  # or the name of a key of `shape`, or of a field of the tili
 
 DEALS = ("ceiling", "even", "round_robin")
 MAX_AXES = 32
-
 MAX_CORES = 1024
 
 
@@ -65,6 +64,27 @@ def names_used(splits: Sequence[UserSplit]) -> list[str]:
     return list(dict.fromkeys(number for number in numbers if isinstance(number, str)))
 
 
+def plan_of_splits(splits: Sequence[UserSplit], outputs: Mapping[str, Spec], numbers: Mapping[str, Any]) -> Plan | None:
+    """`numbers` has what each name in a split stands for. With no split there is no plan."""
+    grids: dict[str | None, list[UserSplit]] = {}
+    for split in splits:
+        if split.tensor is not None and split.tensor not in outputs:
+            raise InputError(f"split: there is no output {split.tensor!r}. {choices(split.tensor, outputs)}")
+        grids.setdefault(split.tensor, []).append(split)
+    if not any(spec.size for spec in outputs.values()):
+        return None
+    stages: list[Stage] = []
+    for tensor, grid in grids.items():
+        described = {tensor: outputs[tensor]} if tensor else {n: s for n, s in outputs.items() if n not in grids}
+        for name, fit in _fits(grid, described, numbers).items():
+            _add_stage(stages, _stage(name, fit, grid, numbers))
+    if not stages:
+        return None
+    return Plan(
+        stages=stages, block_dim=max(len(stage.split) for stage in stages), workspace_bytes=0, is_from_split=True
+    )
+
+
 def _parse_one(data: Mapping[str, Any]) -> UserSplit:
     for key in data:
         if key not in SPLIT_KEYS:
@@ -101,27 +121,6 @@ def _number(what: str, value: Any, *, least: int) -> Number:
     if isinstance(value, bool) or not is_whole or not least <= value < 2**62:
         raise InputError(f"{what} is {value!r}. Accepted: a whole number from {least}, or a name")
     return int(value)
-
-
-def plan_of_splits(splits: Sequence[UserSplit], outputs: Mapping[str, Spec], numbers: Mapping[str, Any]) -> Plan | None:
-    """`numbers` has what each name in a split stands for. With no split there is no plan."""
-    grids: dict[str | None, list[UserSplit]] = {}
-    for split in splits:
-        if split.tensor is not None and split.tensor not in outputs:
-            raise InputError(f"split: there is no output {split.tensor!r}. {choices(split.tensor, outputs)}")
-        grids.setdefault(split.tensor, []).append(split)
-    if not any(spec.size for spec in outputs.values()):
-        return None
-    stages: list[Stage] = []
-    for tensor, grid in grids.items():
-        described = {tensor: outputs[tensor]} if tensor else {n: s for n, s in outputs.items() if n not in grids}
-        for name, fit in _fits(grid, described, numbers).items():
-            _add_stage(stages, _stage(name, fit, grid, numbers))
-    if not stages:
-        return None
-    return Plan(
-        stages=stages, block_dim=max(len(stage.split) for stage in stages), workspace_bytes=0, is_from_split=True
-    )
 
 
 class _Fit(NamedTuple):

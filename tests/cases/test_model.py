@@ -8,7 +8,7 @@ from dataclasses import replace
 from support import small
 
 import npuverify as nv
-from npuverify.cases.remembered import MAX_REMEMBERED
+from npuverify.cases.model import MAX_REMEMBERED
 
 
 def test_a_case_is_planned_once_and_a_copy_afresh():

@@ -1,1 +1,1 @@
-"""From the settings of one entry of a case file to a Case. `case.py` joins the parts, and each has a module."""
+"""From the settings of one entry of a case file to a Case. `case.py` joins the parts."""

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from npuverify.cases.as_data import FORM_KEYS
 from npuverify.cases.document import Settings, Value
+from npuverify.cases.model import FORM_KEYS, Fills
 from npuverify.cases.parse.keys import Entry, parse_dtype_name, parse_fill_settings
 from npuverify.core.errors import InputError
 from npuverify.core.layouts import BLOCKED
@@ -23,10 +23,7 @@ from npuverify.operators.user_code import anchored
 
 MAX_AXES = 32  # NumPy's own limit
 MAX_TENSORS = 1024
-OUTPUT_KEYS = ("dtype", "layout", "capacity", "indices", "unordered")
 NOT_QUITE_YAML = re.compile(r"(?i:yes|no|on|off|true|false)|None")  # YAML 1.2 reads these as text.
-
-Fills = dict[str, dict[str, Any]]
 
 
 def parse_axes(entry: Entry) -> dict[str, int]:
@@ -34,30 +31,21 @@ def parse_axes(entry: Entry) -> dict[str, int]:
     axes: dict[str, int] = {}
     given = entry.merged("shape")
     for name, value in sorted(given.items(), key=lambda item: isinstance(item[1].data, str)):
-        numbers = numbers_for_extents(entry, axes)
-        extent = _parse_extent(value, numbers)
-        axes[_plain_name(name, value)] = extent_of(extent, numbers) if isinstance(extent, str) else extent
+        numbers = _numbers_for_extents(entry, axes)
+        axes[_plain_name(name, value)] = extent_of(_parse_extent(value, numbers), numbers)
     return {name: axes[name] for name in given}
-
-
-def numbers_for_extents(entry: Entry, axes: Mapping[str, int]) -> dict[str, Any]:
-    """All that an extent may name."""
-    inputs = {name: value for name, value in entry.merged("inputs").items() if isinstance(value.data, dict)}
-    stated = {name: value.mapping()["values"] for name, value in inputs.items() if "values" in value.data}
-    given = {name: value.whole() for name, value in (stated | entry.merged("attrs")).items()}
-    return {name: value for name, value in given.items() if isinstance(value, int | list)} | dict(axes)
 
 
 def parse_inputs(entry: Entry, axes: Mapping[str, Any]) -> tuple[dict[str, Argument], Fills]:
     """The form of each argument, and the fill of each tensor that states one."""
-    numbers = numbers_for_extents(entry, axes)
+    numbers = _numbers_for_extents(entry, axes)
 
     def kept(extent: int | str) -> int | str:
         """A case keeps the text of an extent only as far as its `shape` gives the numbers."""
         return extent if isinstance(extent, int) or names_in(extent) <= axes.keys() else extent_of(extent, numbers)
 
     arguments: dict[str, Argument] = {}
-    fills: Fills = {}
+    fills = {}
     taken: set[str] = set()
     for name, layers in _layers_by_name(entry.each("inputs")).items():
         value = layers[-1]
@@ -65,18 +53,15 @@ def parse_inputs(entry: Entry, axes: Mapping[str, Any]) -> tuple[dict[str, Argum
         if value.data is None:
             arguments[name] = None
             continue
-        if _is_tensor_list(value):
-            members = {member: [item] for member, item in zip(member_names(name, len(value.data)), value.listed())}
-        else:
-            members = {name: layers}
+        is_list = _is_tensor_list(value)
         forms = []
-        for member, member_layers in members.items():
+        for member, item in _tensors_in(name, value).items():
             if member in taken or len(taken) == MAX_TENSORS:
                 value.fail(f"cannot add tensor {member}. Accepted: up to {MAX_TENSORS} tensors, with distinct names")
             taken.add(member)
-            form, fills[member] = _parse_tensor(member_layers, numbers)
+            form, fills[member] = _parse_tensor([item] if is_list else layers, numbers)
             forms.append(replace(form, shape=tuple(map(kept, form.shape))))
-        arguments[name] = tuple(forms) if _is_tensor_list(value) else forms[0]
+        arguments[name] = tuple(forms) if is_list else forms[0]
     return arguments, {name: fill for name, fill in fills.items() if fill}
 
 
@@ -85,10 +70,7 @@ def parse_scratch(entry: Entry) -> tuple[str, ...]:
     marks: dict[str, bool] = {}
     for name, layers in _layers_by_name(entry.each("inputs")).items():
         for layer in layers:
-            tensors = {name: layer}
-            if _is_tensor_list(layer):
-                tensors = dict(zip(member_names(name, len(layer.data)), layer.listed()))
-            for key, tensor in tensors.items():
+            for key, tensor in _tensors_in(name, layer).items():
                 if isinstance(tensor.data, dict) and "scratch" in tensor.data:
                     marks[key] = tensor.mapping()["scratch"].flag()
     return tuple(name for name, is_marked in marks.items() if is_marked)
@@ -134,21 +116,27 @@ def parse_outputs(entry: Entry, axes: Mapping[str, Any]) -> dict[str, OutputForm
     return {_plain_name(name, value): _parse_output(value, axes) for name, value in given.items()}
 
 
-def parse_arrays(value: Value | None) -> Arrays | None:
-    if value is None:
-        return None
+def parse_arrays(value: Value) -> Arrays:
     if value.data not in ("torch", "numpy"):
         value.reject("torch or numpy")
     return value.data
 
 
-def parse_prepare(value: Value | None) -> str | None:
-    if value is None or value.data is None:
+def parse_prepare(value: Value) -> str | None:
+    if value.data is None:
         return None
     reference = anchored(value.text(), value.folder)
     with value.with_error_location():
         function_in_file(reference)
     return reference
+
+
+def _numbers_for_extents(entry: Entry, axes: Mapping[str, int]) -> dict[str, Any]:
+    """All that an extent may name."""
+    inputs = {name: value for name, value in entry.merged("inputs").items() if isinstance(value.data, dict)}
+    stated = {name: value.mapping()["values"] for name, value in inputs.items() if "values" in value.data}
+    given = {name: value.whole() for name, value in (stated | entry.merged("attrs")).items()}
+    return {name: value for name, value in given.items() if isinstance(value, int | list)} | dict(axes)
 
 
 def _layers_by_name(layers: list[Value]) -> dict[str, list[Value]]:
@@ -162,6 +150,10 @@ def _layers_by_name(layers: list[Value]) -> dict[str, list[Value]]:
 def _is_tensor_list(value: Value) -> bool:
     """A list of numbers and names is short for one tensor of that shape."""
     return isinstance(value.data, list) and all(isinstance(item, dict | list) for item in value.data)
+
+
+def _tensors_in(name: str, value: Value) -> Settings:
+    return dict(zip(member_names(name, len(value.data)), value.listed())) if _is_tensor_list(value) else {name: value}
 
 
 def _parse_tensor(layers: list[Value], axes: Mapping[str, Any]) -> tuple[TensorForm, dict[str, Any]]:
@@ -225,19 +217,18 @@ def _parse_layout(value: Value | None) -> str:
 def _parse_output(value: Value, axes: Mapping[str, Any]) -> OutputForm:
     if value.data is None:
         return OutputForm()
-    given = {"dtype": value} if isinstance(value.data, str) else value.mapping(OUTPUT_KEYS)
-    capacity = _parse_extent(given["capacity"], axes) if "capacity" in given else None
+    given = {"dtype": value} if isinstance(value.data, str) else value.mapping(OutputForm._fields)
     return OutputForm(
         dtype=parse_dtype_name(given["dtype"]) if "dtype" in given else None,
         layout=_parse_layout(given.get("layout")),
-        capacity=extent_of(capacity, axes) if isinstance(capacity, str) else capacity,
+        capacity=extent_of(_parse_extent(given["capacity"], axes), axes) if "capacity" in given else None,
         indices=_parse_indices(given["indices"]) if "indices" in given else None,
         unordered=given["unordered"].integer(-MAX_AXES, MAX_AXES) if "unordered" in given else None,
     )
 
 
 def _parse_indices(value: Value) -> Indices:
-    given = value.mapping(["into", "axis"])
+    given = value.mapping(Indices._fields)
     if "into" not in given:
         value.reject("{into: INPUT, axis: -1}")
     return Indices(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields
 from math import isfinite
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from npuverify.operators.distributions import DISTRIBUTIONS
 from npuverify.operators.record import OperatorRecord
 from npuverify.operators.registry import find_current_operator, register
 from npuverify.operators.user_code import anchored
-from npuverify.tiling.platforms import DEFAULT_PLATFORM, PLATFORMS
+from npuverify.tiling.platforms import DEVICE_RANGES, PLATFORMS
 from npuverify.tiling.split import UserSplit, parse_splits
 
 CASE_KEYS = (
@@ -51,13 +51,12 @@ ANCHOR_PREFIX = "x-"  # a key of the file that starts so only holds anchors
 UNFIT_FOR_A_FOLDER = re.compile(r"^[.\-\s]|[/\\]|\s$")
 WORDS_FOR_NO = ("no", "n", "off", "false", "none", "null", "nil", "n/a", "0", "0.0", "-", "否", "不", "不是", "无")
 
-DEVICE_RANGES = {"cores": (1, 1024), "ub_bytes": (1 << 10, 1 << 24)}
 TILE_RANGE = (1, 1 << 31)
 
 IMPLIED_DISTRIBUTIONS = {"low": "uniform", "high": "uniform", "mean": "normal", "std": "normal", "value": "constant"}
 MAY_BE_NONFINITE = ("constant", "uniform")
 
-READERS: dict[str, Callable[[Value], Any]] = {
+TOLERANCE_READERS: dict[str, Callable[[Value], Any]] = {
     "rule": Value.text,
     "rtol": Value.number,
     "atol": Value.number,
@@ -66,7 +65,9 @@ READERS: dict[str, Callable[[Value], Any]] = {
     "level": Value.text,
     "saturate": Value.flag,
 }
-TOLERANCE_KEYS = tuple(READERS)
+
+
+Parsed = TypeVar("Parsed")
 
 
 class Entry(NamedTuple):
@@ -75,7 +76,7 @@ class Entry(NamedTuple):
     name_suffix: str = ""  # what a sweep adds to the name
 
     def check_keys(self) -> None:
-        """Its own. Those of the file were checked when it was read."""
+        """This checks the entry's own keys. Those of the file were checked when it was read."""
         check_keys(self.layers[-1], CASE_KEYS)
 
     def each(self, key: str) -> list[Value]:
@@ -85,6 +86,10 @@ class Entry(NamedTuple):
     def get(self, key: str) -> Value | None:
         values = self.each(key)
         return values[-1] if values else None
+
+    def read(self, key: str, parse: Callable[[Value], Parsed]) -> Parsed | None:
+        value = self.get(key)
+        return None if value is None else parse(value)
 
     def merged(self, key: str) -> Settings:
         """A mapping whose keys stand alone, such as `shape`, merged key by key."""
@@ -116,9 +121,7 @@ def parse_tags(entry: Entry) -> tuple[str, ...]:
     return tuple(dict.fromkeys(tags))
 
 
-def parse_known_failure(value: Value | None) -> str | None:
-    if value is None:
-        return None
+def parse_known_failure(value: Value) -> str:
     if isinstance(value.data, bool):
         value.reject("the reason, as text")
     if value.text().strip().lower() in WORDS_FOR_NO:
@@ -172,27 +175,19 @@ def parse_shape(entry: Entry, operator: OperatorRecord) -> dict[str, Any]:
     return shape
 
 
-def parse_platform(value: Value | None) -> str:
-    if value is None:
-        return DEFAULT_PLATFORM
+def parse_platform(value: Value) -> str:
     name = "ascend" + value.text().lower().removeprefix("ascend")
     if name not in PLATFORMS:
         value.fail(f"unknown platform {value.text()!r}. {choices(name, PLATFORMS)}")
     return name
 
 
-def tiling_keys(operator: OperatorRecord) -> list[str]:
-    if operator.is_function:
-        return []
-    return [*DEVICE_RANGES, *operator.tile_sizes]
-
-
 def parse_tiling(given: Settings, operator: OperatorRecord) -> dict[str, int]:
-    if given and operator.is_function:
+    if given and not operator.tiling_keys:
         next(iter(given.values())).fail(
             "a function has no tiler to tell. `split: {cores: 8}` says how its kernel works"
         )
-    check_keys(given, tiling_keys(operator))
+    check_keys(given, operator.tiling_keys)
     return {name: value.integer(*DEVICE_RANGES.get(name, TILE_RANGE)) for name, value in given.items()}
 
 
@@ -204,9 +199,8 @@ def parse_fill(value: Value, modes: Iterable[str] = ()) -> dict[str, Any]:
     return parse_fill_settings(given, modes, other_keys=["scratch"])
 
 
-def parse_fill_settings(given: Settings, modes: Iterable[str] = (), other_keys: Iterable[str] = ()) -> dict[str, Any]:
+def parse_fill_settings(given: Settings, modes: Iterable[str] = (), other_keys: Sequence[str] = ()) -> dict[str, Any]:
     """Empty if nothing is said of the fill. `other_keys` may stand beside its own."""
-    other_keys = list(other_keys)
     if "file" in given:
         check_keys(given, ["file", *other_keys])
         return {"file": given["file"].path()}
@@ -267,16 +261,9 @@ def parse_precision(given: Settings) -> Precision:
     return Precision(**{key: value.data for key, value in given.items()})
 
 
-def parse_split(value: Value | None) -> tuple[UserSplit, ...] | None:
-    if value is None:
-        return None
+def parse_split(value: Value) -> tuple[UserSplit, ...]:
     with value.with_error_location():
         return parse_splits(value.data)
-
-
-def parse_tiling_header(value: Value | None) -> str | None:
-    """The header is read when the golden is made."""
-    return value.path() if value else None
 
 
 def parse_tolerances(layers: Sequence[Value], outputs: Sequence[str]) -> dict[str, Tolerance]:
@@ -290,7 +277,7 @@ def parse_function_tolerances(layers: Sequence[Value]) -> tuple[Tolerance, dict[
     named = []
     for layer in layers:
         for key, value in _settings(layer, None).items():
-            if isinstance(value.data, dict) or (key not in TOLERANCE_KEYS and isinstance(value.data, str)):
+            if isinstance(value.data, dict) or (key not in TOLERANCE_READERS and isinstance(value.data, str)):
                 named.append(key)
     return _tolerance_of(None, layers, named), {name: _tolerance_of(name, layers, named) for name in named}
 
@@ -309,10 +296,10 @@ def _settings(value: Value, outputs: Sequence[str] | None = ()) -> Settings:
     """A word alone names the rule. With None for `outputs`, any key may be one."""
     if isinstance(value.data, str):
         return {"rule": value}
-    return value.mapping(None if outputs is None else [*TOLERANCE_KEYS, *outputs])
+    return value.mapping(None if outputs is None else [*TOLERANCE_READERS, *outputs])
 
 
 def _overridden(tolerance: Tolerance, given: Settings, place: Value) -> Tolerance:
-    settings = {name: READERS[name](value) for name, value in given.items()}
+    settings = {name: TOLERANCE_READERS[name](value) for name, value in given.items()}
     with given.get("rule", place).with_error_location():
         return tolerance.overridden(**settings)

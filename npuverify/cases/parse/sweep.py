@@ -9,7 +9,7 @@ from npuverify.cases.document import Settings, Value, check_keys
 from npuverify.cases.model import Case
 from npuverify.cases.names import label
 from npuverify.cases.parse.function import axis_names_used
-from npuverify.cases.parse.keys import Entry, parse_op, tiling_keys
+from npuverify.cases.parse.keys import Entry, parse_op
 from npuverify.operators.registry import find_operator
 from npuverify.tiling.split import names_used
 
@@ -77,8 +77,7 @@ def _launch_the_same(first: Case, second: Case) -> bool:
 
 def _what_is_given(case: Case) -> str:
     """A function sees neither `shape` nor `dtype`, but only what follows from them."""
-    names = names_used(case.split or ()) if case.operator.is_function else case.shape
-    shape = [case.shape.get(name) for name in names]
+    shape = [case.shape.get(name) for name in [*case.operator.keys, *names_used(case.split or ())]]
     return repr([case.as_dict() | {"name": None, "dtype": None, "shape": shape}, case.input_specs])
 
 
@@ -94,7 +93,7 @@ def _sweep_of(entry: Entry) -> list[_Swept]:
     if operator.is_function:
         sweep = {key: _swept_in_function(entry, key, values.sequence()) for key, values in given.items()}
     else:
-        sections = dict.fromkeys(tiling_keys(operator), ("tiling",)) | dict.fromkeys(operator.keys, ("shape",))
+        sections = dict.fromkeys(operator.tiling_keys, ("tiling",)) | dict.fromkeys(operator.keys, ("shape",))
         check_keys({key: values.sequence()[0] for key, values in given.items()}, [*sections, *PLAIN_KEYS])
         sweep = {
             key: _Swept(key=key, name=key, sections=sections.get(key, ()), values=values.sequence())

@@ -5,9 +5,8 @@ import numpy as np
 from npuverify.core.expected import Expected
 from npuverify.emulator.memory import Core
 from npuverify.operators.causal_conv1d import emulator, reference, tiling
-from npuverify.operators.causal_conv1d.problem import Problem
-from npuverify.operators.empty import refuse_empty_outputs
-from npuverify.operators.interface import Operator, Tensor
+from npuverify.operators.causal_conv1d.tiling import Problem
+from npuverify.operators.interface import Operator, Tensor, refuse_empty_outputs
 from npuverify.operators.keys import Int
 from npuverify.tiling.plan import Plan, Tile
 from npuverify.tiling.platforms import Device
@@ -28,7 +27,7 @@ class CausalConv1d(Operator):
 
     @cached_property
     def problem(self) -> Problem:
-        return Problem(batch=self.batch, dim=self.dim, seq_len=self.seq_len, width=self.width, dtype=self.dtype)
+        return Problem(batch=self.batch, dim=self.dim, seq_len=self.seq_len, width=self.width)
 
     def inputs(self) -> dict[str, Tensor]:
         return {

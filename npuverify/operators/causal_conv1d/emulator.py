@@ -3,9 +3,9 @@
 import numpy as np
 
 from npuverify.emulator.memory import Core
-from npuverify.operators.causal_conv1d.problem import Problem
-from npuverify.operators.causal_conv1d.tiling import LANES
+from npuverify.operators.causal_conv1d.tiling import Problem
 from npuverify.tiling.plan import Tile
+from npuverify.tiling.platforms import LANES
 
 
 def step(problem: Problem, core: Core, tile: Tile) -> None:

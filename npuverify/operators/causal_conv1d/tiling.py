@@ -1,18 +1,29 @@
 """Rows in equal shares, each row in tiles of up to 2048 samples with a halo. There is no struct and no key."""
 
+from typing import NamedTuple
+
 from npuverify.core.dtypes import dtype_of
-from npuverify.operators.causal_conv1d.problem import Problem
 from npuverify.tiling.facts import Access, Agreement, Fact, Width
 from npuverify.tiling.loops import align, ceil_div, ceiling, tiles
 from npuverify.tiling.plan import Buffer, Plan, Stage, Write
-from npuverify.tiling.platforms import Device
+from npuverify.tiling.platforms import CORES_PER_BLOCK, LANES, Device
 
 FLOAT = dtype_of("float32")
-LANES = 64  # the floats in one repeat of a vector instruction
-CORES_PER_BLOCK = 2
 MAX_BLOCKS = 20  # the launcher's constant, whatever the chip
 LONGEST_TILE = 2048
 UNUSED_WORKSPACE = 1024
+
+
+class Problem(NamedTuple):
+    batch: int
+    dim: int
+    seq_len: int
+    width: int
+
+    @property
+    def rows(self) -> int:
+        """A row is one channel of one batch entry."""
+        return self.batch * self.dim
 
 
 def plan(problem: Problem, device: Device) -> Plan:

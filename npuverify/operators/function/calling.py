@@ -61,12 +61,6 @@ def positional_names(function: Callable[..., Any], count: int) -> list[str]:
     return names if is_usable else [f"arg{position}" for position in range(count)]
 
 
-def _leading_names(signature: inspect.Signature, start: int, given: Mapping[str, Any]) -> list[str]:
-    """A decorator or a parameter before `/` may take these only by position."""
-    parameters = list(signature.parameters.values())[start:]
-    return [one.name for one in takewhile(lambda one: one.kind in BY_POSITION and one.name in given, parameters)]
-
-
 def member_names(name: str, count: int) -> list[str]:
     """Those of the tensors in a list."""
     return [f"{name}_{index}" for index in range(count)]
@@ -144,6 +138,12 @@ def _take_positional(arguments: dict[str, Any]) -> list[Any]:
         if name not in arguments:
             raise InputError(f"{name} is missing, and a later argument goes by position. Give it under inputs or attrs")
     return [arguments.pop(name) for name in names]
+
+
+def _leading_names(signature: inspect.Signature, start: int, given: Mapping[str, Any]) -> list[str]:
+    """A decorator or a parameter before `/` may take these only by position."""
+    parameters = list(signature.parameters.values())[start:]
+    return [one.name for one in takewhile(lambda one: one.kind in BY_POSITION and one.name in given, parameters)]
 
 
 def _check_arguments(signature: inspect.Signature, positional: int, keywords: list[str]) -> None:

@@ -5,7 +5,7 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Callable
-from functools import cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,8 @@ def default_arrays(function: Callable[..., Any], named_in: Path | None = None) -
     if library:
         return library
     files = {file_of(function), named_in or file_of(function)}
-    uses_torch = _holds_torch(getattr(innermost(function), "__globals__", {})) or any(map(_imports_torch, files))
+    sources = (file.read_bytes() for file in files if file.suffix == ".py" and file.is_file())
+    uses_torch = _holds_torch(getattr(innermost(function), "__globals__", {})) or any(map(_imports_torch, sources))
     return "torch" if uses_torch else "numpy"
 
 
@@ -64,7 +65,7 @@ def innermost(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def file_of(function: Callable[..., Any]) -> Path:
-    """Where a function is written. One typed at a prompt or in a notebook gets a name that no file has."""
+    """A function or a class that was typed at a prompt or in a notebook gets a name that no file has."""
     function = innermost(function)
     code = getattr(function, "__code__", None)
     if code is not None:
@@ -78,13 +79,11 @@ def _holds_torch(names: dict[str, Any]) -> bool:
     return any(inspect.ismodule(value) and value.__name__.partition(".")[0] == "torch" for value in names.values())
 
 
-@cache
-def _imports_torch(file: Path) -> bool:
-    """Anywhere in the file, inside a function too."""
-    if file.suffix != ".py" or not file.is_file():
-        return False
+@lru_cache
+def _imports_torch(source: bytes) -> bool:
+    """An import inside a function counts too. The cache goes by the source, since a file may be edited."""
     imported = []
-    for node in ast.walk(ast.parse(file.read_bytes())):
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             imported += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and not node.level:

@@ -81,7 +81,7 @@ def recorded_function(
         recording = recording.refused("it changes its arrays in a way that cannot be seen")
     if not recording.own:
         raise InputError("the function returns nothing, and changes none of its arguments")
-    input_specs = {name: tensor.spec(call.dtype) for name, tensor in operator.inputs(call).items()}
+    input_specs = operator.input_specs(call)
     specs = {name: _output_spec(name, result, recording, input_specs, call) for name, result in recording.own.items()}
     left_out = tuple(name for name in changed if name not in function.updated)
     return RecordedFunction(recording=recording, function=function, specs=specs, scratch=left_out)
@@ -107,7 +107,7 @@ def _output_spec(name: str, result: np.ndarray, recording: Recording, inputs: Ma
     form = form_of(name, call)
     in_place = inputs.get(name)
     return Spec(
-        dtype=form.dtype or (in_place.dtype if in_place else natural_dtype(result, recording, inputs, call)),
+        dtype=form.dtype or (in_place.dtype if in_place else _natural_dtype(result, recording, inputs, call)),
         shape=result.shape,
         axes=_axes(result.shape, inputs, call),
         layout=in_place.layout if in_place and form.layout == "ND" else form.layout,
@@ -115,7 +115,7 @@ def _output_spec(name: str, result: np.ndarray, recording: Recording, inputs: Ma
     )
 
 
-def natural_dtype(result: np.ndarray, recording: Recording, inputs: Mapping[str, Spec], call: Call) -> str:
+def _natural_dtype(result: np.ndarray, recording: Recording, inputs: Mapping[str, Spec], call: Call) -> str:
     """The dtype that the function gives, unless that says nothing of the kernel. A float then has the case's.
 
     It says nothing if the function did not get the case's dtypes, or if one constant has made everything float64.

@@ -64,7 +64,7 @@ def _inputs(call: Call) -> dict[str, Tensor]:
 
 
 def _spec(form: TensorForm, call: Call) -> Spec:
-    shape = tuple(extent_of(extent, call.shape) if isinstance(extent, str) else extent for extent in form.shape)
+    shape = tuple(extent_of(extent, call.shape) for extent in form.shape)
     names = [extent if isinstance(extent, str) and extent.isidentifier() else None for extent in form.shape]
     return Spec(dtype=form.dtype or call.dtype, shape=shape, axes=axis_names(names), layout=form.layout)
 

@@ -50,55 +50,12 @@ def named_results(returned: Any, names: Sequence[str], tensors: Mapping[str, Any
     raise InputError(f"the function returned {count}, and the outputs are {', '.join(names)}. Accepted: one for each")
 
 
-def _matched(returned: Any, names: Sequence[str]) -> dict[str, Any] | None:
-    """One name for each tensor; or one for each part, where a part may be a list; or one for a whole list."""
-    parts = _parts(returned)
-    leaves = leaves_of(parts)
-    if len(leaves) == len(names):
-        return dict(zip(names, leaves))
-    if len(parts) == len(names):
-        return flattened(dict(zip(names, parts)))
-    if len(names) == 1 and isinstance(returned, list):
-        return flattened({names[0]: returned})
-    return None
-
-
-def _in_order(names: Sequence[str], results: Mapping[str, Any], tensors: Mapping[str, Any]) -> dict[str, Any]:
-    members: dict[str, dict[str, Any]] = {name: {} for name in names}
-    for found, result in results.items():
-        members[declared_as(found, members) or ""][found] = result
-    ordered: dict[str, Any] = {}
-    for name in names:
-        ordered |= members[name] or ({name: tensors[name]} if name in tensors else {})
-    return ordered
-
-
 def declared_as(name: str, declared: Container[str]) -> str | None:
     """The name under which an output is declared: its own, or that of the list that it is in."""
     if name in declared:
         return name
     whole_list, _, index = name.rpartition("_")
     return whole_list if whole_list in declared and index.isdecimal() else None
-
-
-def _with_changed_arguments(
-    results: dict[str, Any], names: Sequence[str], tensors: Mapping[str, Any]
-) -> dict[str, Any]:
-    found = {declared_as(name, names) for name in results}
-    if None in found or any(name not in found and name not in tensors for name in names):
-        raise InputError(f"the function returned {', '.join(results)}. Accepted: the outputs {', '.join(names)}")
-    return _in_order(names, results, tensors)
-
-
-def _with_default_names(returned: Any, tensors: Mapping[str, Any]) -> dict[str, Any]:
-    results = flattened({DEFAULT_NAME: returned})
-    for name in results:
-        if name in tensors:
-            raise InputError(
-                f"the result's default name, {name}, is also an input's. Name the result under `outputs`: "
-                f"call it {name} if the kernel writes it in place, and anything else if not"
-            )
-    return results
 
 
 def flattened(results: Mapping[Any, Any]) -> dict[str, Any]:
@@ -113,11 +70,6 @@ def flattened(results: Mapping[Any, Any]) -> dict[str, Any]:
                 raise InputError(f"the function returned two results that are called {member}. Rename one of them")
             flat[member] = leaf
     return flat
-
-
-def _parts(returned: Any) -> list[Any]:
-    parts = returned if isinstance(returned, list | tuple) else [returned]
-    return [part for part in parts if part is not None]
 
 
 def leaves_of(parts: Sequence[Any]) -> list[Any]:
@@ -158,3 +110,51 @@ def is_scratch_arithmetic(update: "Step", name: str, results: "Graph") -> bool:
     inputs = {step.name for step in steps if step.kind == "input"}
     has_own_values = all(any(one.size >= step.size for one in step.operands) for step in steps if step.operands)
     return update.type.is_float and is_arithmetic and has_own_values and inputs == {name} and update in results.steps
+
+
+def _matched(returned: Any, names: Sequence[str]) -> dict[str, Any] | None:
+    """One name for each tensor; or one for each part, where a part may be a list; or one for a whole list."""
+    parts = _parts(returned)
+    leaves = leaves_of(parts)
+    if len(leaves) == len(names):
+        return dict(zip(names, leaves))
+    if len(parts) == len(names):
+        return flattened(dict(zip(names, parts)))
+    if len(names) == 1 and isinstance(returned, list):
+        return flattened({names[0]: returned})
+    return None
+
+
+def _in_order(names: Sequence[str], results: Mapping[str, Any], tensors: Mapping[str, Any]) -> dict[str, Any]:
+    members: dict[str, dict[str, Any]] = {name: {} for name in names}
+    for found, result in results.items():
+        members[declared_as(found, members) or ""][found] = result
+    ordered: dict[str, Any] = {}
+    for name in names:
+        ordered |= members[name] or ({name: tensors[name]} if name in tensors else {})
+    return ordered
+
+
+def _with_changed_arguments(
+    results: dict[str, Any], names: Sequence[str], tensors: Mapping[str, Any]
+) -> dict[str, Any]:
+    found = {declared_as(name, names) for name in results}
+    if None in found or any(name not in found and name not in tensors for name in names):
+        raise InputError(f"the function returned {', '.join(results)}. Accepted: the outputs {', '.join(names)}")
+    return _in_order(names, results, tensors)
+
+
+def _with_default_names(returned: Any, tensors: Mapping[str, Any]) -> dict[str, Any]:
+    results = flattened({DEFAULT_NAME: returned})
+    for name in results:
+        if name in tensors:
+            raise InputError(
+                f"the result's default name, {name}, is also an input's. Name the result under `outputs`: "
+                f"call it {name} if the kernel writes it in place, and anything else if not"
+            )
+    return results
+
+
+def _parts(returned: Any) -> list[Any]:
+    parts = returned if isinstance(returned, list | tuple) else [returned]
+    return [part for part in parts if part is not None]

@@ -14,6 +14,50 @@ from npuverify.operators.function.results import leaves_of
 UPSTREAM = "upstream"
 
 
+def reference(
+    function: Callable[..., Any],
+    *,
+    precision: Mapping[str, Any] | None = None,
+    outputs: Mapping[str, Any] | Sequence[str] | None = None,
+    platform: str | None = None,
+    scratch: Sequence[str] | None = None,
+) -> Callable[..., Any]:
+    """The function, with these keys of a case. It can stand wherever the function can.
+
+    `scratch` names the inputs that a kernel may overwrite.
+    """
+    wrapper = _Wrapper(function)
+    given: dict[str, Any] = {"precision": precision, "outputs": outputs, "platform": platform}
+    if scratch is not None:
+        given["scratch"] = [scratch] if isinstance(scratch, str) else list(scratch)
+    wrapper.case_keys |= {key: value for key, value in given.items() if value is not None}
+    return wrapper
+
+
+def gradients(function: Callable[..., Any], of: Sequence[str]) -> Callable[..., Any]:
+    """The reference for the backward kernel of a torch function. It returns `d_x` for each argument `x` in `of`.
+
+    It takes the function's arguments and `upstream`, which is the gradient of each float result: a tensor, or a list.
+    """
+    return _Gradients(function, of)
+
+
+def case_keys_of(function: Any) -> dict[str, Any]:
+    return dict(function.case_keys) if isinstance(function, _Wrapper) else {}
+
+
+def forward_of(function: Any) -> Callable[..., Any] | None:
+    """The function whose gradients this one gives, if it is such a one."""
+    while isinstance(function, _Wrapper) and not isinstance(function, _Gradients):
+        function = function.function
+    return function.function if isinstance(function, _Gradients) else None
+
+
+def differentiable(returned: Any) -> list[Any]:
+    results = leaves_of(list(returned.values()) if isinstance(returned, Mapping) else [returned])
+    return [result for result in results if is_tensor(result) and result.is_floating_point()]
+
+
 class _Wrapper:
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function) or isinstance(function, type):
@@ -27,7 +71,7 @@ class _Wrapper:
         return self.function(*args, **kwargs)
 
 
-class Gradients(_Wrapper):
+class _Gradients(_Wrapper):
     def __init__(self, function: Callable[..., Any], of: Sequence[str]) -> None:
         super().__init__(function)
         self.case_keys = {key: value for key, value in self.case_keys.items() if key != "outputs"} | {"arrays": "torch"}
@@ -69,47 +113,3 @@ class Gradients(_Wrapper):
                 materialize_grads=True,
             )
         return {f"d_{name}": gradient for name, gradient in zip(self.of, found)}
-
-
-def reference(
-    function: Callable[..., Any],
-    *,
-    precision: Mapping[str, Any] | None = None,
-    outputs: Mapping[str, Any] | Sequence[str] | None = None,
-    platform: str | None = None,
-    scratch: Sequence[str] | None = None,
-) -> Callable[..., Any]:
-    """The function, with these keys of a case. It can stand wherever the function can.
-
-    `scratch` names the inputs that a kernel may overwrite.
-    """
-    wrapper = _Wrapper(function)
-    given: dict[str, Any] = {"precision": precision, "outputs": outputs, "platform": platform}
-    if scratch is not None:
-        given["scratch"] = [scratch] if isinstance(scratch, str) else list(scratch)
-    wrapper.case_keys |= {key: value for key, value in given.items() if value is not None}
-    return wrapper
-
-
-def gradients(function: Callable[..., Any], of: Sequence[str]) -> Callable[..., Any]:
-    """The reference for the backward kernel of a torch function. It returns `d_x` for each argument `x` in `of`.
-
-    It takes the function's arguments and `upstream`, which is the gradient of each float result: a tensor, or a list.
-    """
-    return Gradients(function, of)
-
-
-def case_keys_of(function: Any) -> dict[str, Any]:
-    return dict(function.case_keys) if isinstance(function, _Wrapper) else {}
-
-
-def forward_of(function: Any) -> Callable[..., Any] | None:
-    """The function whose gradients this one gives, if it is such a one."""
-    while isinstance(function, _Wrapper) and not isinstance(function, Gradients):
-        function = function.function
-    return function.function if isinstance(function, Gradients) else None
-
-
-def differentiable(returned: Any) -> list[Any]:
-    results = leaves_of(list(returned.values()) if isinstance(returned, Mapping) else [returned])
-    return [result for result in results if is_tensor(result) and result.is_floating_point()]

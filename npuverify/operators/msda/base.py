@@ -18,7 +18,7 @@ from npuverify.core.tensor import Spec
 from npuverify.operators.distributions import Uniform
 from npuverify.operators.interface import Inputs, Operator, Tensor
 from npuverify.operators.keys import Int, Pairs
-from npuverify.operators.msda.problem import Level, Problem
+from npuverify.operators.msda.problem import FeatureLevel, Problem
 
 
 class MsdaBase(Operator):
@@ -42,7 +42,7 @@ class MsdaBase(Operator):
         levels = []
         start = 0
         for height, width in self.levels:
-            levels.append(Level(height, width, start))
+            levels.append(FeatureLevel(height, width, start))
             start += height * width
         return Problem(
             batch=self.batch,

@@ -7,13 +7,12 @@ from npuverify.operators.msda.problem import Problem
 from npuverify.tiling.facts import Access, Agreement, Fact, Limit, Width
 from npuverify.tiling.loops import align, ceil_div
 from npuverify.tiling.plan import Buffer, Plan
-from npuverify.tiling.platforms import BLOCK_BYTES, Device
+from npuverify.tiling.platforms import BLOCK_BYTES, LANES, Device
 from npuverify.tiling.struct import Struct, fields
 
 FLOAT = dtype_of("float32")
 INDEX = dtype_of("int32")
 BLOCK = FLOAT.count_in(BLOCK_BYTES)
-LANES = 64  # the floats in one repeat of a vector instruction
 CORNERS = 4
 STEP_ELEMENTS = 2048  # of one corner, in one step
 MAX_TILE_LANES = 1024

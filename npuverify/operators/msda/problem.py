@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 
-class Level(NamedTuple):
+class FeatureLevel(NamedTuple):
     height: int
     width: int
     start: int  # its first key
@@ -22,7 +22,7 @@ class Problem:
     heads: int
     embed_dims: int
     points: int
-    levels: tuple[Level, ...]
+    levels: tuple[FeatureLevel, ...]
     stored_levels: int  # the levels that locations and weights have room for
 
     @cached_property

@@ -21,11 +21,10 @@ from npuverify.operators.msda.problem import Problem
 from npuverify.tiling.facts import Agreement, TileSize
 from npuverify.tiling.loops import align, even, round_robin
 from npuverify.tiling.plan import Plan, Region, Stage, Write
-from npuverify.tiling.platforms import MIB, Device
+from npuverify.tiling.platforms import CORES_PER_BLOCK, MIB, Device
 
 COOPERATIVE_KEY = ALIGNED_KEY  # general mode with aligned channels: the cube cores help
 BYTES_PER_LANE = 104  # of the buffers that grow with the tile
-CORES_PER_BLOCK = 2
 LOCATION_PLANES = 4  # two addresses and the two coordinates of each sample
 FIRST_REGION = 16 * MIB
 REGION_GAP = 512

@@ -5,7 +5,7 @@ import numpy as np
 from npuverify.bounds.declared import U32
 from npuverify.core.expected import Expected
 from npuverify.operators.interface import Inputs, Written
-from npuverify.operators.msda.cooperation import Exchange, exchange_of, full_rounds
+from npuverify.operators.msda.emulator import Exchange, exchange_of, full_rounds
 from npuverify.operators.msda.layout import FLAG_BYTES, FLAG_PLANES, Layout
 from npuverify.operators.msda.problem import Problem
 from npuverify.operators.msda.sampling import Samples, locate_samples

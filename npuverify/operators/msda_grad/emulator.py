@@ -3,10 +3,11 @@
 import numpy as np
 
 from npuverify.emulator.memory import Core
-from npuverify.operators.msda.layout import LANES, next_power_of_two
+from npuverify.operators.msda.layout import next_power_of_two
 from npuverify.operators.msda.problem import Problem
 from npuverify.operators.msda.sampling import ONE, Samples, load_corners, load_samples
 from npuverify.tiling.plan import Tile
+from npuverify.tiling.platforms import LANES
 
 
 def step(problem: Problem, core: Core, tile: Tile) -> None:

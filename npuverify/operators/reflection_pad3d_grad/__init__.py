@@ -6,11 +6,10 @@ from npuverify.core.dtypes import dtype_of
 from npuverify.core.errors import InputError
 from npuverify.core.expected import Expected
 from npuverify.emulator.memory import Core
-from npuverify.operators.empty import refuse_empty_outputs
-from npuverify.operators.interface import Inputs, Operator, Tensor, Written
+from npuverify.operators.interface import Inputs, Operator, Tensor, Written, refuse_empty_outputs
 from npuverify.operators.keys import Ints
 from npuverify.operators.reflection_pad3d_grad import emulator, reference, tiling, workspace
-from npuverify.operators.reflection_pad3d_grad.problem import Axis, Problem
+from npuverify.operators.reflection_pad3d_grad.problem import PaddedAxis, Problem
 from npuverify.tiling.plan import Plan, Tile
 from npuverify.tiling.platforms import Device
 
@@ -46,9 +45,9 @@ class ReflectionPad3dGrad(Operator):
         return Problem(
             batch=self.input[0] if self._has_batch else 1,  # aclnn adds the axis before the tiler sees the shape
             channels=channels,
-            depth=Axis(depth, front, back),
-            height=Axis(height, top, bottom),
-            width=Axis(width, left, right),
+            depth=PaddedAxis(depth, front, back),
+            height=PaddedAxis(height, top, bottom),
+            width=PaddedAxis(width, left, right),
             dtype=dtype_of(self.dtype),
         )
 

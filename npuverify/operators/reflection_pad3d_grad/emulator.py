@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from npuverify.emulator.memory import Core
-from npuverify.operators.reflection_pad3d_grad.problem import STRIP, Axis, Problem
+from npuverify.operators.reflection_pad3d_grad.problem import STRIP, PaddedAxis, Problem
 from npuverify.operators.reflection_pad3d_grad.tiling import EDGES_KEY
 from npuverify.tiling.plan import Tile
 
@@ -13,7 +13,7 @@ from npuverify.tiling.plan import Tile
 class Area:
     """The rows and columns of a padded plane that a tile covers, and where they go."""
 
-    def __init__(self, height: Axis, width: Axis, rows: slice, columns: slice) -> None:
+    def __init__(self, height: PaddedAxis, width: PaddedAxis, rows: slice, columns: slice) -> None:
         self.rows = rows
         self.columns = columns
         self.in_output = (height.unpadded(rows), width.unpadded(columns))
@@ -30,7 +30,7 @@ class Area:
         return np.add.outer(row_starts, np.arange(columns.start, columns.stop)).reshape(-1)
 
 
-def _without_borders(span: slice, axis: Axis) -> slice:
+def _without_borders(span: slice, axis: PaddedAxis) -> slice:
     """The lines of a tile that are not borders, counted from the tile's first."""
     kept = axis.unpadded(span)
     shift = axis.before - span.start
@@ -38,7 +38,7 @@ def _without_borders(span: slice, axis: Axis) -> slice:
 
 
 @lru_cache(maxsize=64)  # every plane is cut in the same way
-def _area(height: Axis, width: Axis, rows: tuple[int, int], columns: tuple[int, int]) -> Area:
+def _area(height: PaddedAxis, width: PaddedAxis, rows: tuple[int, int], columns: tuple[int, int]) -> Area:
     return Area(height, width, slice(*rows), slice(*columns))
 
 
@@ -130,7 +130,7 @@ def _rows_folded_through_edges(problem: Problem, core: Core, padded_plane: int, 
     return values
 
 
-def _fold(lines: np.ndarray, span: slice, axis: Axis) -> None:
+def _fold(lines: np.ndarray, span: slice, axis: PaddedAxis) -> None:
     """(own + leading mirror) + trailing mirror, in place, for the borders that lie in `span` of the first axis."""
     _, before, after = axis
     if before and span.start == 0:

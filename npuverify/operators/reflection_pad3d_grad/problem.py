@@ -14,7 +14,7 @@ def align16(count: int) -> int:
     return align(count, STRIP)
 
 
-class Axis(NamedTuple):
+class PaddedAxis(NamedTuple):
     """An unpadded extent, and the pads on either side of it. A negative pad crops."""
 
     extent: int
@@ -55,13 +55,13 @@ class Axis(NamedTuple):
 class Problem:
     batch: int
     channels: int
-    depth: Axis
-    height: Axis
-    width: Axis
+    depth: PaddedAxis
+    height: PaddedAxis
+    width: PaddedAxis
     dtype: DType
 
     @property
-    def axes(self) -> tuple[Axis, Axis, Axis]:
+    def axes(self) -> tuple[PaddedAxis, PaddedAxis, PaddedAxis]:
         return self.depth, self.height, self.width
 
     @cached_property
@@ -69,9 +69,9 @@ class Problem:
         return self.dtype.bits == 32
 
     @cached_property
-    def unit_depth(self) -> Axis:
+    def unit_depth(self) -> PaddedAxis:
         """The planes of one unit of work. A unit is a channel, or a single plane if the depth has no pads."""
-        return self.depth if self.depth.has_pads else Axis(1, 0, 0)
+        return self.depth if self.depth.has_pads else PaddedAxis(1, 0, 0)
 
     @property
     def units(self) -> int:

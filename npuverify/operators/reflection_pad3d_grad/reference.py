@@ -7,7 +7,7 @@ import numpy as np
 
 from npuverify.bounds.declared import blockwise, rounding, worst_case_sum
 from npuverify.core.expected import Expected
-from npuverify.operators.reflection_pad3d_grad.problem import Axis, Problem
+from npuverify.operators.reflection_pad3d_grad.problem import PaddedAxis, Problem
 
 
 def reflection_pad3d_grad(problem: Problem, grad_output: np.ndarray) -> Expected:
@@ -24,19 +24,19 @@ def reflection_pad3d_grad(problem: Problem, grad_output: np.ndarray) -> Expected
 
 
 @lru_cache(maxsize=1)  # every block of a case asks the same
-def count_adds(padded_shape: tuple[int, ...], axes: tuple[Axis, ...]) -> np.ndarray:
+def count_adds(padded_shape: tuple[int, ...], axes: tuple[PaddedAxis, ...]) -> np.ndarray:
     """The additions behind each output."""
     terms = fold(np.ones(padded_shape, np.float32), axes)
     return (terms - 1).clip(0)
 
 
-def sum_of_mirrors(padded: np.ndarray, axes: Sequence[Axis], adds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def sum_of_mirrors(padded: np.ndarray, axes: Sequence[PaddedAxis], adds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sums, and their bound in a float32 accumulator."""
     absolute_sum = fold(np.abs(padded.astype(np.float32, copy=False)), axes)
     return fold(padded.astype(np.float64), axes), worst_case_sum(adds, absolute_sum)
 
 
-def fold(padded: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
+def fold(padded: np.ndarray, axes: Sequence[PaddedAxis]) -> np.ndarray:
     """Add the borders of the last axes onto their mirror images, in place, and return the interior."""
     for position, axis in enumerate(axes, start=-len(axes)):
         lines = np.moveaxis(padded, position, 0)

@@ -1,31 +1,41 @@
 """Units in even shares; each padded plane in tiles, by one of four paths; a clear with a split of its own first."""
 
 from collections.abc import Iterator
+from enum import IntEnum
 from itertools import pairwise
 from math import prod
 
 from npuverify.core.dtypes import dtype_of
 from npuverify.core.errors import InputError
-from npuverify.operators.reflection_pad3d_grad.planes import Path, choose_path, plane_tiles, write_back_tiles
-from npuverify.operators.reflection_pad3d_grad.problem import STRIP, Axis, Problem, align16
+from npuverify.operators.reflection_pad3d_grad.problem import STRIP, PaddedAxis, Problem, align16
 from npuverify.tiling.facts import Access, Fact, Limit, Width
 from npuverify.tiling.loops import Loop, Loops, ceil_div, even, tiles
 from npuverify.tiling.plan import Buffer, Plan, Region, Stage, Write
 from npuverify.tiling.platforms import BLOCK_BYTES, Device
 from npuverify.tiling.struct import Struct, fields
 
+
+class PlanePath(IntEnum):
+    """A padded plane is cut into tiles in one of these ways. The value is the last digit of the tiling key."""
+
+    SMALL = 0
+    MID = 1
+    FLAT = 2
+    BIG = 3
+
+
 FLOAT = dtype_of("float32")
 RESERVED_UB = 16384
 HOST_OBJECT_BYTES = 160  # sizeof the tiler's C++ object is not known; anything up to 768 gives the same tiles on a 910B
 REPEAT_BYTES = 256  # a buffer is a whole number of these
 FIRST_KEY = {"float32": 100, "float16": 200, "bfloat16": 300}
-EDGES_KEY = FIRST_KEY["float32"] + Path.MID  # the one float32 path that uses the workspace
+EDGES_KEY = FIRST_KEY["float32"] + PlanePath.MID  # the one float32 path that uses the workspace
 
 
 def plan(problem: Problem, device: Device) -> Plan:
     room = _buffer_elements(problem, device)
-    path = choose_path(problem, room)
-    plane = plane_tiles(problem, path, room)
+    path = _choose_path(problem, room)
+    plane = _plane_tiles(problem, path, room)
     key = FIRST_KEY[problem.dtype.name] + path
 
     cores = min(problem.units, device.cores)
@@ -37,7 +47,7 @@ def plan(problem: Problem, device: Device) -> Plan:
         unit="element",
         barrier=True,
     )
-    fold = _fold_stage(problem, cores, plane, write_back_tiles(problem, path, room))
+    fold = _fold_stage(problem, cores, plane, _write_back_tiles(problem, path, room))
 
     user_workspace = cores * FLOAT.nbytes(_workspace_per_core(problem))
     regions = []
@@ -49,12 +59,12 @@ def plan(problem: Problem, device: Device) -> Plan:
         *_pad_facts(problem, plane),
         *_tile_facts(problem, plane, room),
     ]
-    if path == Path.MID:
+    if path == PlanePath.MID:
         regions.append(Region("edges", "float32", user_workspace, "fold"))
         facts.append(_corner_load(problem))
 
     branches = ["depth mirrors" if problem.depth.has_pads else "planes as units"]
-    if path == Path.FLAT:
+    if path == PlanePath.FLAT:
         branches.append(f"{problem.dtype.name} flat, {'tall' if len(plane) > 1 else 'wide'}")
 
     return Plan(
@@ -75,6 +85,85 @@ def plan(problem: Problem, device: Device) -> Plan:
         facts=facts,
         branches=branches,
     )
+
+
+def _choose_path(problem: Problem, room: int) -> PlanePath:
+    """`room` is the number of elements in one UB buffer."""
+    height = problem.height.padded
+    width = problem.width.padded
+    if problem.aligned_plane <= room:
+        return PlanePath.SMALL
+    if min(height, width) <= 2 * STRIP:
+        return PlanePath.FLAT
+    if problem.is_float32 and STRIP * align16(max(height, width)) <= room:
+        return PlanePath.MID
+    return PlanePath.BIG
+
+
+def _plane_tiles(problem: Problem, path: PlanePath, room: int) -> Loops:
+    """Rows, then columns, in execution order."""
+    height = problem.height.padded
+    width = problem.width.padded
+    if path == PlanePath.SMALL:
+        return tiles(height, height, tiles(width, width))
+    if path == PlanePath.FLAT:
+        is_tall = width < 2 * STRIP if problem.is_float32 else height > 2 * STRIP
+        if is_tall:
+            return _strips(height, room // align16(width), tiles(width, width))
+        return tiles(height, height, _strips(width, _whole_strips(room // align16(height))))
+    if path == PlanePath.MID:
+        interior = (_middle(width, width - 2 * STRIP),)
+        return (
+            _head(interior),
+            _foot(height, interior),
+            Loop(0, height, height, (_head(), _foot(width))),
+            _middle(height, room // align16(width - 2 * STRIP), interior),
+        )
+    columns = _whole_strips(room // STRIP)
+    return (
+        _head(_strips(width, columns)),
+        _foot(height, _strips(width, columns)),
+        _middle(height, room // STRIP, (_head(),)),
+        _middle(height, room // STRIP, (_foot(width),)),
+        _middle(height, STRIP, (_middle(width, columns),)),
+    )
+
+
+def _write_back_tiles(problem: Problem, path: PlanePath, room: int) -> Loops:
+    """The tiles in which a 16-bit plane leaves the workspace, in padded coordinates."""
+    height = problem.height
+    width = problem.width
+    rows = height.extent
+    columns = width.extent
+    if path == PlanePath.BIG:
+        rows = 2 * STRIP
+        columns = _whole_strips(room // rows)
+    elif path == PlanePath.FLAT and width.padded <= 2 * STRIP:
+        rows = _whole_strips(room // max(1, align16(width.extent)))
+    elif path == PlanePath.FLAT:
+        columns = _whole_strips(room // max(1, align16(height.extent)))
+    across = Loop(width.before, width.before + width.extent, columns)
+    return (Loop(height.before, height.before + height.extent, rows, (across,)),)
+
+
+def _whole_strips(count: int) -> int:
+    return count // STRIP * STRIP
+
+
+def _head(body: Loops = ()) -> Loop:
+    return Loop(0, STRIP, STRIP, body)
+
+
+def _middle(extent: int, size: int, body: Loops = ()) -> Loop:
+    return Loop(STRIP, extent - STRIP, size, body)
+
+
+def _foot(extent: int, body: Loops = ()) -> Loop:
+    return Loop(extent - STRIP, extent, STRIP, body)
+
+
+def _strips(extent: int, size: int, body: Loops = ()) -> Loops:
+    return _head(body), _middle(extent, size, body), _foot(extent, body)
 
 
 def _buffer_elements(problem: Problem, device: Device) -> int:
@@ -127,7 +216,7 @@ def _fold_stage(problem: Problem, cores: int, plane: Loops, write_back: Loops) -
     return Stage("fold", even(problem.units, cores), inner, [write], unit=unit)
 
 
-def _output_planes(depth: Axis, plane: Loops, write_back: Loops) -> Iterator[Loop]:
+def _output_planes(depth: PaddedAxis, plane: Loops, write_back: Loops) -> Iterator[Loop]:
     """A 16-bit plane with mirrors is summed in the float32 workspace first, so that it is rounded once."""
     into_workspace = tuple(loop._replace(scratch=True) for loop in plane)
     last = depth.extent - 1
@@ -160,7 +249,7 @@ def _pad_facts(problem: Problem, plane: Loops) -> Iterator[Fact]:
     yield from _axis_facts(problem.width, ("left", "right"), in_strips=plane[0].body[0].size < problem.width.padded)
 
 
-def _axis_facts(axis: Axis, sides: tuple[str, str], *, in_strips: bool) -> Iterator[Fact]:
+def _axis_facts(axis: PaddedAxis, sides: tuple[str, str], *, in_strips: bool) -> Iterator[Fact]:
     for side, pad in zip(sides, (axis.before, axis.after)):
         yield Width(f"the {side} pad, as the kernel reads it,", pad, "uint32")
         yield Limit(f"the {side} pad", pad, max(0, axis.extent - 1), "its mirror image lies outside the tensor")

@@ -7,7 +7,7 @@ import numpy as np
 from npuverify.core.dtypes import dtype_of
 from npuverify.core.expected import Expected
 from npuverify.operators.interface import Written
-from npuverify.operators.reflection_pad3d_grad.problem import STRIP, Axis, Problem
+from npuverify.operators.reflection_pad3d_grad.problem import STRIP, PaddedAxis, Problem
 from npuverify.operators.reflection_pad3d_grad.reference import count_adds, sum_of_mirrors
 from npuverify.tiling.plan import Plan
 
@@ -29,7 +29,7 @@ def _edges(problem: Problem, unit: np.ndarray, slice_size: int) -> Iterator[tupl
     """The top and bottom 16 rows of the last plane, after the row fold, pad rows included."""
     plane = unit[-1]
     height = problem.height
-    axes = (height, Axis(problem.width.padded, 0, 0))
+    axes = (height, PaddedAxis(problem.width.padded, 0, 0))
     interior = slice(height.before, height.before + height.extent)
     value = plane.astype(np.float64)
     bound = np.zeros(plane.shape)

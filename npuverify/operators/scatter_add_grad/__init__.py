@@ -7,11 +7,10 @@ from npuverify.core.errors import InputError
 from npuverify.core.expected import Expected
 from npuverify.emulator.memory import Core
 from npuverify.operators.distributions import Uniform
-from npuverify.operators.empty import refuse_empty_outputs
-from npuverify.operators.interface import Operator, Tensor
+from npuverify.operators.interface import Operator, Tensor, refuse_empty_outputs
 from npuverify.operators.keys import Int, Ints
 from npuverify.operators.scatter_add_grad import emulator, reference, tiling
-from npuverify.operators.scatter_add_grad.problem import Problem
+from npuverify.operators.scatter_add_grad.tiling import Problem
 from npuverify.tiling.plan import Plan, Tile
 from npuverify.tiling.platforms import Device
 
@@ -44,7 +43,7 @@ class ScatterAddGrad(Operator):
 
     def reference(self, grad_out: np.ndarray, index: np.ndarray) -> Expected:
         refuse_empty_outputs(self)
-        return reference.gather(self.problem, grad_out, index)
+        return reference.gather(grad_out, index, self.problem.axis)
 
     def plan(self, device: Device) -> Plan:
         return tiling.plan(self.problem, device)

@@ -3,8 +3,7 @@
 import numpy as np
 
 from npuverify.emulator.memory import Core
-from npuverify.operators.scatter_add_grad.problem import Problem
-from npuverify.operators.scatter_add_grad.tiling import HEADS_KEY, ROWS_KEY
+from npuverify.operators.scatter_add_grad.tiling import HEADS_KEY, ROWS_KEY, Problem
 from npuverify.tiling.plan import Tile
 
 

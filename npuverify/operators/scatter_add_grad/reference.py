@@ -6,16 +6,17 @@ import numpy as np
 
 from npuverify.core.errors import InputError
 from npuverify.core.expected import Expected
-from npuverify.operators.scatter_add_grad.problem import Problem
 
 
-def gather(problem: Problem, grad_out: np.ndarray, index: np.ndarray) -> Expected:
-    _check_range(index, problem.choices)
-    before = prod(problem.index[: problem.axis])
-    after = prod(problem.index[problem.axis + 1 :])
-    first_choice = np.arange(before)[:, None, None] * problem.choices
+def gather(grad_out: np.ndarray, index: np.ndarray, axis: int) -> Expected:
+    choices = grad_out.shape[axis]
+    _check_range(index, choices)
+    tail = prod(grad_out.shape[index.ndim :])
+    before = prod(index.shape[:axis])
+    after = prod(index.shape[axis + 1 :])
+    first_choice = np.arange(before)[:, None, None] * choices
     rows = (first_choice + index.reshape(before, -1, after)) * after + np.arange(after)
-    return Expected(grad_out.reshape(-1, problem.tail).take(rows, axis=0))
+    return Expected(grad_out.reshape(-1, tail).take(rows, axis=0))
 
 
 def _check_range(index: np.ndarray, choices: int) -> None:

@@ -1,14 +1,15 @@
 """Key 1 holds whole heads of grad_out in UB, key 2 copies rows, key 3 cuts a head into parts and adds atomically."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
 from typing import NamedTuple
 
 from npuverify.core.errors import InputError
-from npuverify.operators.scatter_add_grad.problem import Problem
 from npuverify.tiling.facts import Access, Fact, TileSize, Width
 from npuverify.tiling.loops import align, ceil_div, even, tiles
 from npuverify.tiling.plan import Buffer, Plan, Stage, Write
-from npuverify.tiling.platforms import BLOCK_BYTES, Device
+from npuverify.tiling.platforms import BLOCK_BYTES, LANES, Device
 from npuverify.tiling.struct import Field, Struct
 
 HEADS_KEY = 1
@@ -18,7 +19,6 @@ PARTS_KEY = 3
 WORD = 4  # bytes: every tensor is float32 or int32
 PICK_BYTES = 2 * WORD  # an index and its result
 BLOCK = BLOCK_BYTES // WORD
-LANES = 64  # the elements in one repeat of a vector instruction
 RESERVED_UB = 4096
 MASK_BYTES = 4096
 WIDE_ROW = 2048  # elements; also the index chunk of key 3
@@ -33,6 +33,34 @@ FIELDS = (
     *("headTaskBig", "taskNumBig", "headLastTaskBig", "taskEachHead", "dbTimes"),
 )
 UINT32 = {"taskNum", "bigCoreNum", "tilingMode", "taskNumSmall", "taskNumBig", "taskEachHead", "dbTimes"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """With `axis` swapped to the end of index: grad_in[head, pick, tail] = grad_out[head, index[head, pick], tail]."""
+
+    grad_out: tuple[int, ...]
+    index: tuple[int, ...]
+    axis: int
+
+    @cached_property
+    def heads(self) -> int:
+        return prod(extent for axis, extent in enumerate(self.index) if axis != self.axis)
+
+    @property
+    def picks(self) -> int:
+        """The indices of one head."""
+        return self.index[self.axis]
+
+    @property
+    def choices(self) -> int:
+        """The rows that an index may point to."""
+        return self.grad_out[self.axis]
+
+    @cached_property
+    def tail(self) -> int:
+        """The elements of one row."""
+        return prod(self.grad_out[len(self.index) :])
 
 
 class Tasks(NamedTuple):

@@ -5,8 +5,7 @@ import numpy as np
 from npuverify.core.dtypes import dtype_of
 from npuverify.core.expected import Expected
 from npuverify.emulator.memory import Core, Sparse
-from npuverify.operators.empty import refuse_empty_outputs
-from npuverify.operators.interface import Inputs, Operator, Tensor, Written
+from npuverify.operators.interface import Inputs, Operator, Tensor, Written, refuse_empty_outputs
 from npuverify.operators.keys import Flag, Int, Ints
 from npuverify.operators.subm_sparse_conv3d import emulator, grid, reference, tiling, workspace
 from npuverify.operators.subm_sparse_conv3d.problem import Problem

@@ -11,7 +11,7 @@ from npuverify.operators.subm_sparse_conv3d.problem import TWO_LEVEL_CELLS, Prob
 from npuverify.tiling.facts import Access, Agreement, Fact, TileSize, Width
 from npuverify.tiling.loops import align, even
 from npuverify.tiling.plan import Buffer, Plan, Region, Stage, Write
-from npuverify.tiling.platforms import BLOCK_BYTES, Device
+from npuverify.tiling.platforms import BLOCK_BYTES, CORES_PER_BLOCK, LANES, Device
 from npuverify.tiling.struct import Struct, fields
 
 INDEX = dtype_of("int32")
@@ -19,9 +19,7 @@ INDEX_BLOCK = INDEX.count_in(BLOCK_BYTES)
 COORDINATES = 4  # batch, x, y, z
 USABLE_UB = np.float32(0.8)  # a share, which the tiler applies in float32
 PAIR_TILES = 4  # the tiler aims at this many tiles for each tap
-LANES = 64  # the indices in one repeat of a vector instruction
 ROW_BUFFERS = 4  # own rows and neighbour rows, two copies of each
-CORES_PER_BLOCK = 2
 CUBE_TILING_BYTES = 200
 
 

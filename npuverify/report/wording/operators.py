@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from npuverify.cases.overview import Overview
+from npuverify.cases.starter import Overview
 from npuverify.explore.conformance import Check, EmulatorFails, GoldenFails, Unrepeatable, ZerosPass
 from npuverify.operators.record import EMULATION_STEP, PLAN_STEP, OperatorRecord
 from npuverify.report.terminal import STYLES, Line

@@ -9,9 +9,8 @@ import numpy as np
 from npuverify.bundle.model import Bundle, CaseWarning
 from npuverify.bundle.write import check_replaceable, writing
 from npuverify.cases.hazards import hazards_of
-from npuverify.cases.header import read_tiling_header
 from npuverify.cases.inputs import make_inputs
-from npuverify.cases.model import Case
+from npuverify.cases.model import Case, read_tiling_header
 from npuverify.core.dtypes import canonical
 from npuverify.core.errors import InputError, choices
 from npuverify.core.files import check_disk
