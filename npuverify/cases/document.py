@@ -54,7 +54,7 @@ class Value(NamedTuple):
 
     @property
     def folder(self) -> Path:
-        """What paths in this value are relative to."""
+        """Paths in this value are relative to this folder."""
         return self.file.parent if self.file else Path()
 
     def fail(self, problem: str) -> NoReturn:
@@ -96,25 +96,24 @@ class Value(NamedTuple):
         ]
 
     def listed(self) -> list["Value"]:
-        """The entries of a list, which may be empty. A value that is no list stands for a list of one."""
+        """Unlike a `sequence`, it may be empty. A value that is no list stands for a list of one."""
         if not isinstance(self.data, list):
             return [self]
         return self.sequence() if self.data else []
 
     def text(self) -> str:
-        """As typed: `007` stays `007`."""
+        """The text is kept as it was typed: `007` stays `007`."""
         if self.data is None or isinstance(self.data, dict | list | set | bytes) or not str(self.data).strip():
             self.reject("text")
         return self.node.value if self.node else str(self.data)
 
     def plain_text(self) -> str:
-        """Text in which a look-alike of YAML's punctuation was probably meant as punctuation, unless it is quoted."""
+        """Outside quotes, a look-alike of YAML's punctuation is refused, since it was probably meant as punctuation."""
         if self.node and not self.node.style and look_alike_advice(self.text()):
             self.fail(f"{self.text()!r} is read as one piece of text. Put it in quotes if that is meant")
         return self.text()
 
     def path(self) -> str:
-        """Absolute."""
         return str((self.folder / self.text()).absolute())
 
     def flag(self) -> bool:
@@ -137,11 +136,11 @@ class Value(NamedTuple):
         return number
 
     def whole(self) -> Any:
-        """The data, with `1e3` and `8.0` as the integers that they are."""
+        """Return the data, with `1e3` and `8.0` as the integers that they are."""
         return _whole(self.data)
 
     def _as_typed(self) -> str:
-        """The key, and the value unless it is a mapping, whose free text may well hold any punctuation."""
+        """A mapping's values are left out, since its free text may well hold any punctuation."""
         items = self.data if isinstance(self.data, list) else [self.data]
         return " ".join([self.key, *(item for item in items if isinstance(item, str))])
 
@@ -158,7 +157,7 @@ def check_keys(settings: Settings, keys: Iterable[str]) -> None:
 
 
 def read_documents(path: Path) -> list[Value]:
-    """Those that are not empty."""
+    """Empty documents are left out."""
     from ruamel.yaml import YAML, YAMLError
 
     raw = _read_bytes(path)
@@ -179,7 +178,7 @@ def read_documents(path: Path) -> list[Value]:
 
 
 def parse_inline(text: str) -> Any:
-    """One value, as it is typed on a command line."""
+    """Read one value, as it is typed on a command line."""
     from ruamel.yaml import YAML, YAMLError
 
     try:
@@ -189,7 +188,7 @@ def parse_inline(text: str) -> Any:
 
 
 def look_alike_advice(text: str, where: str = "It") -> str:
-    """The end of a message about this text. Empty if it holds no look-alike."""
+    """Return the end of a message about this text, or nothing if the text holds no look-alike."""
     for character in text:
         if character in LOOK_ALIKES:
             name, replacement = LOOK_ALIKES[character]
@@ -222,7 +221,7 @@ def _read_bytes(path: Path) -> bytes:
 
 
 class _Size(NamedTuple):
-    """Of a node and all that lies under it, with aliases expanded."""
+    """This measures a node and all that lies under it, with aliases expanded."""
 
     values: int
     levels: int

@@ -14,7 +14,7 @@ MAX_NUMBERS_TRIED = 12  # of the shape, largest first. Each may cost some dozens
 
 
 def hazards_of(case: Case, *, warning_onsets: bool = False) -> list[Hazard]:
-    """Those of `case.plan()`. Errors say from which size they appear; warnings do so on request, since it is slow."""
+    """An error says from which size it appears. A warning does so only on request, since the search is slow."""
     if case.split is not None:
         return hazards_of_split(case.plan())
     if warning_onsets:
@@ -24,20 +24,20 @@ def hazards_of(case: Case, *, warning_onsets: bool = False) -> list[Hazard]:
 
 @remembered
 def tiler_hazards(case: Case) -> list[Hazard]:
-    """Those of the operator's own plan."""
+    """These come from the operator's own plan, whatever the case's `split` says."""
     found = find_hazards(case.tiler_plan(), case.declared_output_specs, in_place=case.input_specs)
     return [_with_onset(case, hazard) if hazard.is_error else hazard for hazard in found]
 
 
 def _with_onset(case: Case, hazard: Hazard) -> Hazard:
-    """Tries one number of the shape at a time, for the first that clears the hazard when it is made smaller."""
-    is_stated = hazard in stated_hazards(case.tiler_plan())  # then the costlier walk over the loops can be left out
+    """Try one number of the shape at a time, until one clears the hazard when it is made smaller."""
+    is_stated = hazard in stated_hazards(case.tiler_plan())  # If so, no walk over the loops is needed.
 
     def is_present(path: ShapeKeyPath, number: int) -> bool:
         smaller = replace(case, shape=with_number(case.shape, path, number))
         try:
             with smaller.wrap_user_errors():
-                smaller.operator.inputs(smaller.call)  # refuses a shape that does not hang together
+                smaller.operator.inputs(smaller.call)  # This refuses a shape that does not hang together.
             plan = run_tiler(smaller)
         except InputError:
             return True
@@ -58,7 +58,7 @@ def _with_onset(case: Case, hazard: Hazard) -> Hazard:
 
 
 def _bisect(is_present: Callable[[int], bool], *, clear: int, present: int) -> int:
-    """A number that has the hazard, while the one before it does not."""
+    """Find a number that has the hazard, while the one before it does not."""
     while present - clear > 1:
         middle = (clear + present) // 2
         if is_present(middle):

@@ -50,7 +50,7 @@ def make_inputs(case: "Case", given: Mapping[str, np.ndarray]) -> dict[str, np.n
 
 
 def make_input(case: "Case", name: str, given: np.ndarray | None = None) -> np.ndarray:
-    """As it is before `prepare`."""
+    """The case's `prepare` is not applied here."""
     spec = case.input_specs[name]
     with _making(case, name):
         check_layout(spec)
@@ -59,7 +59,7 @@ def make_input(case: "Case", name: str, given: np.ndarray | None = None) -> np.n
 
 
 def input_in_pieces(case: "Case", name: str, take: Callable[[int, np.ndarray], None]) -> None:
-    """Calls `take` with each piece of `make_input`'s elements and its flat index, from several threads."""
+    """Call `take` with each piece of `make_input`'s elements and its flat index, from several threads."""
     spec = case.input_specs[name]
     if not is_made_in_pieces(case, name):
         take(0, make_input(case, name))
@@ -76,7 +76,7 @@ def input_in_pieces(case: "Case", name: str, take: Callable[[int, np.ndarray], N
 
 
 def is_made_in_pieces(case: "Case", name: str) -> bool:
-    """Whether each element follows from its own random number, and not from the size of the tensor or from a file."""
+    """Each element must follow from its own random number, and not from the size of the tensor or from a file."""
     if "file" in case.inputs.get(name, {}) or name in case.staging.views or case.input_specs[name].type.is_complex:
         return False
     with _making(case, name):
@@ -114,7 +114,7 @@ def record_output_specs(case: "Case") -> dict[str, Spec]:
 
 
 def earlier_case(case: "Case") -> "Case":
-    """The launch that the case's `after` describes."""
+    """Return the launch that the case's `after` describes."""
     shared = {key: value for key, value in case.as_dict().items() if key not in (*STAGING_KEYS, *EARLIER_KEYS)}
     return case.from_dict(shared | dict(case.staging.after or {}))
 
@@ -219,7 +219,7 @@ def _checked(name: str, values: np.ndarray, spec: Spec) -> np.ndarray:
 
 @contextmanager
 def seeded(seed: int, arrays: Arrays) -> Iterator[None]:
-    """It may draw random numbers. The generators are left as they were."""
+    """The user's code may draw random numbers from the global generators. They are left as they were."""
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())

@@ -61,7 +61,7 @@ class Case:
     staging: Staging = field(default_factory=Staging)
     hunt: Mapping[str, list[str]] = field(default_factory=dict)  # what a hunt leaves `fixed`, and what it must `skip`
 
-    # Only for an operator that is a function:
+    # Only an operator that is a function has these.
     arguments: Mapping[str, Argument] = field(default_factory=dict)
     attrs: Mapping[str, Any] = field(default_factory=dict)
     outputs: Mapping[str, OutputForm] = field(default_factory=dict)
@@ -70,7 +70,7 @@ class Case:
 
     @property
     def operator(self) -> "OperatorRecord":
-        from npuverify.operators.registry import find_operator  # judging a right dump needs no operator
+        from npuverify.operators.registry import find_operator  # Judging a right dump needs no operator.
 
         return find_operator(self.op)
 
@@ -96,26 +96,26 @@ class Case:
 
     @property
     def declared_output_specs(self) -> dict[str, Spec]:
-        """Those that are known before the reference runs. A function has none."""
+        """These are known before the reference runs. A function has none."""
         return dict(_declared_output_specs(self))
 
     @property
     def tensor_bytes(self) -> int:
-        """Of the inputs and the declared outputs."""
+        """A function's outputs are not counted, since they are not declared."""
         specs = [*self.input_specs.values(), *self.declared_output_specs.values()]
         return sum(spec.nbytes for spec in specs)
 
     @property
     def follows_tiler(self) -> bool:
-        """Whether the kernel is said to cut its work as the operator's `plan` does."""
+        """The kernel cuts its work as the operator's `plan` does, unless the case has a `split`."""
         return self.operator.tiler is not None and self.split is None
 
     def plan(self) -> Plan:
-        """What the case's `split` stands for, or else what the operator's host tiler decides."""
+        """The case's `split` decides it, or else the operator's host tiler."""
         return _tiler_plan(self) if self.split is None else _split_plan(self)
 
     def tiler_plan(self) -> Plan:
-        """The operator's own, whatever the case's `split` says. The emulator follows this one."""
+        """The emulator follows the operator's own plan, whatever the case's `split` says."""
         return _tiler_plan(self)
 
     def tolerance_of(self, output: str) -> Tolerance:
@@ -140,12 +140,12 @@ class Case:
 
     @contextmanager
     def wrap_user_errors(self) -> Iterator[None]:
-        """The same around the operator's own code, whose exceptions then name its line."""
+        """This goes around the operator's own code. An exception then names the case, and the line of that code."""
         with self.with_error_location(), self.operator.running():
             yield
 
     def as_dict(self) -> dict[str, Any]:
-        """In the form of a case file, which `load_case` reads back."""
+        """The result has the form of a case file, and `load_case` reads it back."""
         tolerances = {name: tolerance.settings() for name, tolerance in self.tolerance.items()}
         if self.default_tolerance != Tolerance():
             tolerances = self.default_tolerance.settings() | tolerances
@@ -176,7 +176,7 @@ class Case:
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Case":
-        """The inverse of `as_dict`. Unlike `load_case` it checks nothing, and so does not load the operator."""
+        """This undoes `as_dict`. Unlike `load_case` it checks nothing, and so does not load the operator."""
         arguments, fills, scratch = _restore_inputs(data.get("inputs", {}))
         tolerance = data.get("tolerance", {})
         by_output = {name: settings for name, settings in tolerance.items() if isinstance(settings, Mapping)}
@@ -209,7 +209,7 @@ class Case:
 
 
 def run_tiler(case: Case) -> Plan:
-    """A new plan each time, for a search that tries many shapes and keeps none."""
+    """The plan is not remembered, which suits a search that tries many shapes and keeps none."""
     with case.with_error_location():
         tiler = case.operator.require_tiler("a plan")
     with case.wrap_user_errors():
@@ -228,7 +228,7 @@ def run_tiler(case: Case) -> Plan:
 def read_tiling_header(case: Case) -> "HeaderStruct | None":
     if case.tiling_header is None:
         return None
-    from npuverify.tiling.headers.parse import read_header  # which loads a C++ parser
+    from npuverify.tiling.headers.parse import read_header  # This loads libclang.
 
     with case.with_error_location():
         return read_header(case.tiling_header)

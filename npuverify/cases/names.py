@@ -21,13 +21,13 @@ def default_name(case: Case, suffix: str = "") -> str:
 
 
 def stated_shape(case: Case) -> dict[str, Any]:
-    """The shape without the optional keys that have their default value."""
+    """Optional keys that have their default value are left out."""
     defaults = {name: key.example for name, key in case.operator.keys.items() if key.optional}
     return {name: value for name, value in case.shape.items() if name not in defaults or value != defaults[name]}
 
 
 def label(value: Any) -> str:
-    """A value as part of a name: [[7, 9], [4, 5]] is 7x9-4x5."""
+    """Write a value as part of a name: [[7, 9], [4, 5]] is 7x9-4x5."""
     if not isinstance(value, list | tuple):
         return UNFIT_FOR_A_NAME.sub("-", str(value).lower())
     separator = "-" if value and isinstance(value[0], list) else "x"

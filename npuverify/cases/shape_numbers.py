@@ -8,7 +8,7 @@ ShapeKeyPath = tuple[Any, ...]  # a shape key, then positions in its lists
 
 
 def numbers_in(value: Any, path: ShapeKeyPath = ()) -> Iterator[tuple[ShapeKeyPath, int]]:
-    """Every integer in a shape, and the way to it."""
+    """Yield every integer in a shape, after the path to it."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield from numbers_in(item, (*path, key))
@@ -20,7 +20,7 @@ def numbers_in(value: Any, path: ShapeKeyPath = ()) -> Iterator[tuple[ShapeKeyPa
 
 
 def with_number(shape: Any, path: ShapeKeyPath, number: int) -> Any:
-    """A copy of `shape` that has `number` at `path`."""
+    """Return a copy of `shape` that has `number` at `path`."""
     changed = deepcopy(shape)
     holder = changed
     for step in path[:-1]:

@@ -23,7 +23,7 @@ class View(NamedTuple):
     offset: int = 0
 
     def span(self, shape: tuple[int, ...]) -> int:
-        """The elements of storage that it needs."""
+        """Count the elements of storage that the view needs."""
         return self.offset + 1 + sum(max(extent - 1, 0) * stride for extent, stride in zip(shape, self.strides))
 
     def fitted(self, values: np.ndarray) -> np.ndarray:
@@ -50,7 +50,7 @@ class Staging:
         return cls(views=views, guards=data.get("guards", False), device=data.get("device"), after=data.get("after"))
 
     def check_is_plain(self) -> None:
-        """For a launcher that gets files."""
+        """A launcher that gets files can honour none of these keys."""
         for key in self.as_dict():
             raise InputError(f"`{key}` says how a Python function gets its tensors. Accepted: --call FILE.py:function")
 
@@ -73,7 +73,7 @@ def can_be_a_view(spec: Spec) -> bool:
 
 
 def strides_in_order(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Those of a contiguous tensor."""
+    """Return the strides of a contiguous tensor."""
     return tuple(int(np.prod(shape[axis + 1 :])) for axis in range(len(shape)))
 
 

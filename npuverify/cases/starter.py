@@ -78,7 +78,7 @@ def starter_yaml(case: Case, op: str) -> str:
 
 
 def function_starter_yaml(function: Callable[..., Any], op: str) -> str:
-    """What all cases of the file share. `op` is how the file should name the function."""
+    """Write what all cases of the file share. `op` is how the file should name the function."""
     inputs = []
     attrs = []
     for key, parameter in _parameters(function).items():
@@ -113,7 +113,7 @@ def _commented(line: str, comment: str) -> str:
 
 
 def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    """By the key that a case gives each. One tensor stands in for a function that does not show its signature."""
+    """Each goes by its key in a case. One tensor stands in for a function that does not show its signature."""
     signature = signature_of(function)
     if signature is None:
         return {"arg0": inspect.Parameter("arg0", inspect.Parameter.POSITIONAL_ONLY)}

@@ -43,12 +43,12 @@ class Suite(NamedTuple):
 
 
 def load_cases(*paths: str | PathLike[str]) -> list[Case]:
-    """Every case in these files, and in the .yaml and .yml files under these folders."""
+    """Load every case in these files, and in the .yaml and .yml files under these folders."""
     return load_suite(paths).chosen
 
 
 def load_suite(paths: Iterable[str | PathLike[str]], names: Sequence[str] = (), tags: Sequence[str] = ()) -> Suite:
-    """Chooses the cases that match any of `names`, which may hold wildcards, and carry any of `tags`."""
+    """Choose the cases that match any of `names`, which may hold wildcards, and carry any of `tags`."""
     chooser = _Filter(patterns=names, tags=tags)
     cases = []
     bad = []
@@ -65,7 +65,7 @@ def load_suite(paths: Iterable[str | PathLike[str]], names: Sequence[str] = (), 
 
 
 def load_case(source: str | PathLike[str] | Mapping[str, Any], name: str | None = None) -> Case:
-    """One case, from a file or from a dict of the same form. `name` picks it where there are several."""
+    """Load one case, from a file or from a dict of the same form. `name` picks it where there are several."""
     if isinstance(source, Mapping):
         place = "case"
         cases = []
@@ -173,7 +173,7 @@ def _parsed(entry: Entry) -> Case | BadCase:
 
 
 def _bad_case(entry: Entry, error: InputError, *, is_swept: bool) -> BadCase:
-    """With as much of its name and tags as can be read."""
+    """Keep as much of the name and the tags as can be read, to tell whether the user chose this case."""
     name = entry.get("name")
     with suppress(InputError):
         return BadCase(
@@ -220,7 +220,7 @@ def _files_named_by(path: str | PathLike[str]) -> list[Path]:
 
 
 def _files_under(folder: Path, walked: set[Path]) -> Iterator[Path]:
-    """Through links too. A folder that cannot be listed is an error, since its cases would silently be left out."""
+    """Links are followed. A folder that cannot be listed is an error, since its cases would silently be left out."""
     if folder.resolve() in walked:
         return
     walked.add(folder.resolve())

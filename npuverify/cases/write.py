@@ -25,7 +25,7 @@ STAMP = "# Written by `npuverify {}`, which replaces this file only while it is 
 
 
 def cases_as_yaml(cases: Sequence[Case], folder: Path, comment: str = "") -> str:
-    """For a file in `folder`, to which the path of an operator is made relative."""
+    """The path of an operator is made relative to `folder`, where the file will lie."""
     entries = [_entry(case, folder) for case in cases]
     ops = {entry["op"] for entry in entries}
     shared = {"op": ops.pop()} if len(ops) == 1 else {}
@@ -46,7 +46,6 @@ def entries_as_yaml(entries: Sequence[Mapping[str, Any]], shared: Mapping[str, A
 
 
 def inline_yaml(value: Any) -> str:
-    """On one line."""
     yaml = YAML(typ="safe", pure=True)
     yaml.width = LINE_WIDTH
     yaml.default_flow_style = True
@@ -89,7 +88,7 @@ def _entry(case: Case, folder: Path) -> dict[str, Any]:
 
 
 def _inline(value: Any) -> Any:
-    """Mappings and lists in braces and brackets."""
+    """Have mappings and lists written on one line, in braces and brackets."""
     inline: CommentedSeq | CommentedMap
     if isinstance(value, list | tuple):
         inline = CommentedSeq(map(_inline, value))

@@ -93,7 +93,7 @@ class Fault:
 
     @classmethod
     def parse(cls, text: str) -> "Fault":
-        """From `KIND[:core=N,tile=M,stage=NAME]`."""
+        """The text is `KIND[:core=N,tile=M,stage=NAME]`."""
         kind, _, rest = text.partition(":")
         kind = kind.strip().replace("-", "_")
         if kind not in KINDS:
@@ -155,12 +155,12 @@ class Injector:
 
     @property
     def running(self) -> set[int]:
-        """The cores that are launched."""
+        """These cores are launched."""
         cores = set(range(self.plan.cores))
         return cores - {self._core} if self.fault.kind == "skipped_core" else cores
 
     def prepare(self, outputs: dict[str, np.ndarray]) -> None:
-        """What happens before any store: a core is left out, or old contents stay in an output."""
+        """Two faults act before any store: a core is left out, or old contents stay in an output."""
         if self.fault.kind == "skipped_core":
             self.fired = any(self._core in _busy_cores(stage) for stage in self.plan.stages)
         if self.fault.kind == "uncleared_output":

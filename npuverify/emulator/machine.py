@@ -16,7 +16,7 @@ Step = Callable[[Core, Tile], None]
 
 
 def blank_outputs(plan: Plan, outputs: Mapping[str, Spec]) -> dict[str, np.ndarray]:
-    """The outputs as the host hands them over: zeroed if it clears them, else junk."""
+    """An output starts as zeros if the host clears it, and otherwise as junk."""
     blank = {}
     for name, spec in outputs.items():
         array_type = dtype_of(spec.dtype).numpy
@@ -33,7 +33,7 @@ def launch(
     order: int | None = None,
     hook: Hook | None = None,
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """The outputs and the workspace regions after a launch. `order` seeds a shuffle of the cores."""
+    """Return the outputs and the workspace regions after a launch. `order` seeds a shuffle of the cores."""
 
     def send(store: Store) -> None:
         passed = hook(store) if hook else store
@@ -63,7 +63,7 @@ def launch(
 
 
 def swapped(plan: Plan, name: str, tensor: Any) -> Any:
-    """A tensor moved between the caller's layout and the kernel's, in either direction."""
+    """Move a tensor between the caller's layout and the kernel's, in either direction."""
     return np.ascontiguousarray(tensor.swapaxes(*plan.swaps[name])) if name in plan.swaps else tensor
 
 

@@ -75,7 +75,7 @@ class Store(NamedTuple):
             np.add.at(self.target.reshape(-1), self.positions().reshape(-1), self.values.reshape(-1))
 
     def positions(self) -> np.ndarray:
-        """The flat position in `target` of each value."""
+        """Return the flat position in `target` of each value."""
         shape = self.target.shape
         if self.where and all(map(_is_positions, self.where)):  # whole rows: the common case, and a quick one
             rows = np.ravel_multi_index(self.where, shape[: len(self.where)])
@@ -160,7 +160,7 @@ class Core:
         self._buffers = {buffer.name: (offset, buffer.pitch, buffer.copies) for offset, buffer in self.plan.ub_map()}
 
     def gm(self, name: str, *shape: int, cast: str | None = None) -> Global:
-        """An input, output or workspace region, viewed as `shape` if one is given.
+        """Return an input, output or workspace region, viewed as `shape` if one is given.
 
         `cast` is for an input or output that the host converts to that dtype before the launch. From the first use on,
         all cores see it so. An output is rounded to its own dtype once, after the launch.
@@ -177,7 +177,7 @@ class Core:
         return Global(name, array.reshape(shape) if shape else array, self.tile, self.send)
 
     def ub(self, name: str, *shape: int, dtype: str = "float32", turn: int | None = None) -> np.ndarray:
-        """The start of a UB buffer, with whatever it holds. `turn` picks the copy; by default the tile's number."""
+        """Return the start of a UB buffer, as it is. `turn` picks the copy, and is by default the tile's number."""
         array_type = DTYPES[dtype].numpy if dtype in DTYPES else np.dtype(dtype)
         return self._view(name, shape, array_type, turn)
 
@@ -199,7 +199,7 @@ class Core:
 
 
 def _is_positions(part: Any) -> bool:
-    """Whether one part of an index is whole numbers, and not a slice or a mask."""
+    """A slice and a mask are no positions."""
     return np.asarray(part).dtype.kind in "iu"
 
 
@@ -211,7 +211,7 @@ def _range_of(positions: np.ndarray) -> tuple[int, int]:
 
 @lru_cache(maxsize=64)
 def _stand_in(shape: tuple[int, ...]) -> np.ndarray:
-    """An array that takes no memory. Indexing it gives the shape of a store, and loads no data."""
+    """This array takes no memory. Indexing it gives the shape of a store, and loads no data."""
     return np.broadcast_to(False, shape)
 
 

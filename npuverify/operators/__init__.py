@@ -1,1 +1,1 @@
-"""The Operator interface, and one folder per built-in kernel."""
+"""Operators, made from a subclass or a function, and one folder for each built-in kernel."""

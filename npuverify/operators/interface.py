@@ -55,11 +55,11 @@ class Tensor:
         return self._with(layout=layout)
 
     def sized_by_data(self) -> "Tensor":
-        """For an output whose first axis is only a capacity: the reference returns as many rows as the data gives."""
+        """The output's first axis is only a capacity: the reference returns as many rows as the data gives."""
         return self._with(is_sized_by_data=True)
 
     def indices_into(self, input: str, axis: int = -1) -> "Tensor":
-        """For an output that holds positions along an axis of an input. Where values tie, any of them may be chosen."""
+        """The output holds positions along an axis of an input. Where values tie, any of them may be chosen."""
         return self._with(indices=Indices(into=input, axis=axis))
 
     def spec(self, case_dtype: str) -> Spec:
@@ -119,14 +119,14 @@ class Operator:
         return {name: value for name, value in declared if isinstance(value, Key)}
 
     def inputs(self) -> Mapping[str, Tensor]:
-        """The tensors that a case may set, in the kernel's argument order. Raise InputError to refuse the shape."""
+        """Declare the tensors that a case may set, in the kernel's order. Raise InputError to refuse the shape."""
         raise NotImplementedError(f"{type(self).__name__} must define inputs()")
 
     def outputs(self) -> Mapping[str, Tensor]:
         raise NotImplementedError(f"{type(self).__name__} must define outputs()")
 
     def reference(self, *args: Any, **inputs: Any) -> Any:
-        """The mathematics, taking the inputs by name. Returns an array or an Expected, or a dict of them by output.
+        """Do the mathematics on the named inputs. Return an array or an Expected, or a dict of them by output.
 
         For a bare array the reference is recorded in the case's dtypes, and the bound is worked out.
         Raise InputError for inputs that have no defined answer.
@@ -134,7 +134,7 @@ class Operator:
         raise NotImplementedError(f"{type(self).__name__} must define reference()")
 
     def independent_axes(self) -> Sequence[str]:
-        """The first axes of every output, if the answer at one position on them needs no input from another.
+        """Name the first axes of every output, if the answer at one position on them needs no input from another.
 
         A large case is then generated in blocks, in little memory. `reference` gets each input cut to the block along
         the axes of these names, from several threads at once. It must return an Expected for every output.
@@ -142,19 +142,19 @@ class Operator:
         return ()
 
     def derived(self, inputs: Inputs) -> Mapping[str, np.ndarray | Sparse]:
-        """Further kernel arguments that the host works out from the shape and the inputs."""
+        """Return any further kernel arguments that the host works out from the shape and the inputs."""
         return {}
 
     def plan(self, device: Device) -> Plan:
-        """The tiling. It must take no time and touch no tensor. Raise InputError where the host tiler refuses."""
+        """Plan the tiling, in no time and without touching a tensor. Raise InputError where the host tiler refuses."""
         raise NotImplementedError
 
     def step(self, core: Core, tile: Tile) -> None:
-        """One tile of the kernel, in its dtype and order, through `core.gm` and `core.ub`."""
+        """Run one tile of the kernel, in its dtype and order, through `core.gm` and `core.ub`."""
         raise NotImplementedError
 
     def workspace(self, plan: Plan, tensors: Inputs) -> Mapping[str, Sequence[Written]]:
-        """What each region holds after a launch, given the inputs and expected outputs. By default `step` is run."""
+        """Say what each region holds after a launch, given the inputs and the golden. By default `step` is run."""
         raise NotImplementedError
 
     @classmethod

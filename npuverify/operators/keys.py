@@ -28,7 +28,7 @@ class Key(ABC, Generic[Value]):
         return self.example if operator is None else operator.shape[self.name]
 
     def convert(self, value: Any) -> Value:
-        """A value that is accepted, as the operator gets it."""
+        """Turn an accepted value into what the operator gets."""
         return value
 
     @abstractmethod
@@ -37,7 +37,7 @@ class Key(ABC, Generic[Value]):
     @property
     @abstractmethod
     def accepted(self) -> str:
-        """What `accepts` lets through, in words."""
+        """This says in words what `accepts` lets through."""
 
 
 class Int(Key[int]):

@@ -41,7 +41,7 @@ def operator_names() -> list[str]:
 
 
 def find_operator(op: str) -> OperatorRecord:
-    """By name, or by `FILE.py` or `FILE.py:name`, which runs that file."""
+    """`op` is a name, or `FILE.py` or `FILE.py:name`, which runs that file."""
     was_run_again = op in _files and loaded_file(_files[op].path) is not _files[op]
     if op not in _records or was_run_again:
         _records[op] = _load(op)
@@ -49,7 +49,7 @@ def find_operator(op: str) -> OperatorRecord:
 
 
 def find_current_operator(op: str) -> OperatorRecord:
-    """The same, but a file that was edited since it was run is run again."""
+    """Unlike `find_operator`, this runs a file again if it has been edited."""
     if op in _files:
         load_file(_files[op].path)
     return find_operator(op)
@@ -60,7 +60,7 @@ def is_operator_class(value: object) -> bool:
 
 
 def register(code: Callable[..., Any]) -> str:
-    """The `op` by which a case names a class or a function that is already loaded."""
+    """Return the `op` by which a case names a class or a function that is already loaded."""
     if id(code) in _registered:
         return _registered[id(code)]
     name = getattr(code, "__name__", type(code).__name__)
@@ -76,12 +76,12 @@ def register(code: Callable[..., Any]) -> str:
 
 
 def forget(code: Callable[..., Any]) -> None:
-    """For a function that was made for one golden, and that holds on to tensors."""
+    """Release a function that was made for one golden, since it holds on to tensors."""
     _records.pop(_registered.pop(id(code), ""), None)
 
 
 def function_in_file(reference: str) -> tuple[Callable[..., Any], Path]:
-    """From `FILE.py:function`, with its file."""
+    """Load `FILE.py:function`, and return it with its file."""
     if not is_path(reference):
         raise InputError(f"cannot use {reference!r}. Accepted: FILE.py:function")
     file, wanted = file_and_name(reference)
@@ -123,7 +123,7 @@ def _from_file(op: str) -> OperatorRecord:
 
 
 def _named_in(module: ModuleType, file: Path, wanted: str) -> Callable[..., Any]:
-    """With no name, the file's only Operator subclass, or else its only public function."""
+    """With no name, take the file's only Operator subclass, or else its only public function."""
     own = {name: value for name, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__}
     classes = [name for name, value in own.items() if is_operator_class(value)]
     functions = [name for name, value in own.items() if inspect.isfunction(value) and not name.startswith("_")]

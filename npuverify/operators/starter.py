@@ -13,7 +13,7 @@ TEMPLATE = Path(__file__).parent / "template"
 
 
 def write_operator(name: str, folder: Path) -> list[Path]:
-    """Writes NAME.py and cases.yaml, or nothing."""
+    """Write NAME.py and cases.yaml, or nothing."""
     class_name = name.title().replace("_", "")
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,63}", name) or keyword.iskeyword(name) or keyword.iskeyword(class_name):
         raise InputError(

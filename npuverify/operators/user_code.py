@@ -41,12 +41,12 @@ def file_and_name(text: str) -> tuple[Path, str]:
 
 
 def anchored(text: str, folder: Path) -> str:
-    """With its path, if it has one, taken from `folder` and made absolute."""
+    """If the text has a path, take it from `folder` and make it absolute."""
     return str((folder / text).resolve()) if is_path(text) else text
 
 
 def relative_to(text: str, folder: Path) -> str:
-    """The inverse of `anchored`."""
+    """This undoes `anchored`."""
     return os.path.relpath(text, folder.resolve()) if is_path(text) else text
 
 
@@ -80,7 +80,7 @@ def running_user_code(file: Path) -> Iterator[None]:
 
 
 def imports_of(path: Path) -> AbstractContextManager[None]:
-    """To go around any call into this file. Code that npuverify did not load needs nothing."""
+    """This goes around any call into the file. Code that npuverify did not load needs nothing."""
     return _files[path].running() if path in _files else nullcontext()
 
 
@@ -107,7 +107,7 @@ def wrap_user_errors(file: Path | str) -> Iterator[None]:
 
 @cache
 def is_installed(path: str) -> bool:
-    """Whether a file or folder is part of Python, of npuverify or of an installed package."""
+    """Python's own files, npuverify's and those of installed packages are not the user's."""
     path = f"{path}/"
     return path.startswith(NOT_THE_USERS) or any(folder in path for folder in PACKAGE_FOLDERS)
 
@@ -156,7 +156,7 @@ class UserFile:
                     outer._put_imports_in_place()
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        """As a finder on `sys.meta_path`. None leaves the import to Python."""
+        """This makes the file a finder on `sys.meta_path`. None leaves the import to Python."""
         if path is not None:
             return None
         shared = PathFinder.find_spec(name, self._others_path)
@@ -187,7 +187,7 @@ class UserFile:
         return loader.source_to_code(source, loader.path)
 
     def _namesakes_elsewhere(self) -> set[str]:
-        """The modules beside this file whose names this process has already given to other files of the user's."""
+        """Find the modules beside this file whose names this process has already given to other files of the user's."""
         namesakes = set()
         for name in self._beside & sys.modules.keys():
             spec = getattr(sys.modules[name], "__spec__", None)
@@ -223,7 +223,7 @@ class UserFile:
 
 
 def _last_user_frame(error: BaseException, file: Path) -> traceback.FrameSummary | None:
-    """In that file, or in a helper in or below its folder. A virtual environment may lie there too."""
+    """It lies in that file, or in a helper in or below its folder. A virtual environment there does not count."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         path = Path(frame.filename)
         if path.parent == file.parent:
@@ -234,7 +234,7 @@ def _last_user_frame(error: BaseException, file: Path) -> traceback.FrameSummary
 
 
 def _location_of(spec: ModuleSpec) -> str:
-    """A module's file, or the first folder of a package that has none. Empty for one that is built in."""
+    """A package with no file gives its first folder, and a built-in module gives nothing."""
     if spec.has_location:
         return spec.origin or ""
     return next(iter(spec.submodule_search_locations or ()), "")

@@ -10,7 +10,7 @@ from npuverify.tiling.plan import Plan, Stage, Write
 
 
 def find_hazards(plan: Plan, outputs: Iterable[str], *, in_place: Collection[str] = ()) -> list[Hazard]:
-    """Errors first. An output that is `in_place` holds an input at the start, so a kernel may leave parts alone."""
+    """Errors come first. An output that is `in_place` starts as an input, so a kernel may leave parts of it alone."""
     found = stated_hazards(plan)
     if not any(hazard.id == "zero-tile" for hazard in found):  # a stuck loop writes nothing; once is enough to say
         for tensor in outputs:
@@ -24,7 +24,7 @@ def hazards_of_split(plan: Plan) -> list[Hazard]:
 
 
 def stated_hazards(plan: Plan) -> list[Hazard]:
-    """Those that follow from the plan's numbers, with no walk over its loops."""
+    """These follow from the plan's numbers, with no walk over its loops."""
     found = [hazard for fact in (*plan.facts, *_implied_facts(plan)) if (hazard := fact.hazard())]
     if plan.ub_used > plan.ub_bytes:
         found.append(
@@ -83,7 +83,7 @@ def _coverage_hazards(stage: Stage, write: Write) -> Iterator[Hazard]:
 
 
 def _miscovered(loops: Sequence[Loop], ranges: Sequence[tuple[int, int]]) -> Iterator[tuple[int, tuple[int, ...]]]:
-    """Positions with 0 or 2 writers, each after its number of writers."""
+    """Yield the positions that have 0 or 2 writers, each after its number of writers."""
     inner_ranges = ranges[1:]
     tried = set()
     for point, covering in _covering_loops([loop for loop in loops if loop.steps and not loop.scratch], *ranges[0]):
@@ -99,7 +99,7 @@ def _miscovered(loops: Sequence[Loop], ranges: Sequence[tuple[int, int]]) -> Ite
 
 
 def _covering_loops(loops: Sequence[Loop], low: int, high: int) -> Iterator[tuple[int, list[Loop]]]:
-    """Points of [low, high) with the loops that cover each. That changes only where a tile starts or ends."""
+    """Yield points of [low, high) with the loops that cover each. That changes only where a tile starts or ends."""
     numbers = np.array([(loop.start, loop.stop, loop.size, loop.pitch) for loop in loops], np.int64)
     start, stop, size, pitch = numbers.reshape(-1, 4).T
     last = start + (stop - start - 1) // pitch * pitch

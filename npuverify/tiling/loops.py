@@ -7,7 +7,7 @@ Box = tuple[slice, ...]
 
 
 def ceil_div(count: int, size: int) -> int:
-    """Ceiling division; 0 when `size` is 0, as in the CANN helper."""
+    """The result is 0 when `size` is 0, as in the CANN helper."""
     return -(-count // size) if size else 0
 
 
@@ -35,7 +35,7 @@ class Loop(NamedTuple):
 
     @property
     def last(self) -> int:
-        """The extent of the last tile."""
+        """This is the extent of the last tile."""
         return min(self.size, self.stop - self.start - (self.steps - 1) * self.pitch) if self.steps else 0
 
     @property
@@ -48,25 +48,25 @@ Split = tuple[Loops, ...]  # for each core, its loops over the first axis
 
 
 def tiles(length: int, size: int, body: Loops = ()) -> Loops:
-    """An axis of `length` in tiles of `size`, with a shorter tail."""
+    """Cut an axis of `length` into tiles of `size`, with a shorter tail."""
     return (Loop(0, length, size, body),)
 
 
 def even(units: int, cores: int, tile: int = 1, start: int = 0) -> Split:
-    """Consecutive shares; the first `units % cores` cores get one unit more. `tile` units make a tile."""
+    """Shares are consecutive, and the first `units % cores` cores get one unit more. `tile` units make a tile."""
     share, extra = divmod(units, cores) if cores else (0, 0)
     edges = [start + core * share + min(core, extra) for core in range(cores + 1)]
     return tuple((Loop(edges[core], edges[core + 1], tile),) for core in range(cores))
 
 
 def ceiling(units: int, cores: int, tile: int = 1) -> Split:
-    """Consecutive shares of ceil(units / cores); the last cores get less, or nothing."""
+    """Shares are consecutive, and have ceil(units / cores) units. The last cores get less, or nothing."""
     share = ceil_div(units, cores)
     return tuple((Loop(min(core * share, units), min(core * share + share, units), tile),) for core in range(cores))
 
 
 def round_robin(units: int, cores: int, tile: int = 1) -> Split:
-    """Tiles of `tile` units, dealt to the cores in turn."""
+    """Tiles of `tile` units are dealt to the cores in turn."""
     return tuple((Loop(min(core * tile, units), units, tile, gap=(cores - 1) * tile),) for core in range(cores))
 
 
@@ -75,7 +75,7 @@ def count_tiles(loops: Sequence[Loop]) -> int:
 
 
 def walk(loops: Sequence[Loop]) -> Iterator[tuple[Box, bool]]:
-    """Each tile in execution order, and whether it is a scratch tile."""
+    """Yield each tile in execution order, and whether it is a scratch tile."""
     for loop in loops:
         inner = list(walk(loop.body)) if loop.body and loop.steps else [((), False)]
         for step in range(loop.steps):
@@ -86,7 +86,7 @@ def walk(loops: Sequence[Loop]) -> Iterator[tuple[Box, bool]]:
 
 
 def nested(loops: Sequence[Loop]) -> Iterator[Loop]:
-    """These loops and all inside them."""
+    """Yield these loops and all inside them."""
     for loop in loops:
         yield loop
         yield from nested(loop.body)

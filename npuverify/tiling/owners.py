@@ -23,12 +23,12 @@ class Owners:
 
 
 def owning_write(plan: Plan, tensor: str, kinds: Sequence[str] = ("store", "add")) -> tuple[Stage, Write] | None:
-    """The last stage whose tiles own the elements of `tensor`."""
+    """Return the last stage whose tiles own the elements of `tensor`."""
     return next((pair for pair in reversed(plan.writes(tensor)) if pair[1].kind in kinds), None)
 
 
 def kernel_positions(plan: Plan, tensor: str, shape: tuple[int, ...], flat: np.ndarray) -> np.ndarray:
-    """Flat indices into the caller's tensor, as indices into the one that the kernel sees."""
+    """Turn flat indices into the caller's tensor into indices into the one that the kernel sees."""
     if tensor not in plan.swaps:
         return flat
     order = np.arange(len(shape))
@@ -38,7 +38,7 @@ def kernel_positions(plan: Plan, tensor: str, shape: tuple[int, ...], flat: np.n
 
 
 def find_owners(stage: Stage, write: Write, flat: np.ndarray) -> Owners:
-    """The owners of the elements at these kernel positions."""
+    """`flat` holds positions in the tensor that the kernel sees."""
     view = np.unravel_index(flat, write.shape)
     points = np.array([view[axis] for axis in write.axes]) + np.array(write.origin or 0).reshape(-1, 1)
     nobody = np.full(len(flat), -1)
@@ -59,7 +59,7 @@ def find_owners(stage: Stage, write: Write, flat: np.ndarray) -> Owners:
 def _descend(
     loops: Sequence[Loop], out: Owners, *, core: int, points: np.ndarray, level: int, among: np.ndarray
 ) -> None:
-    """Gives `core` those of the elements `among` that these loops cover, on axis `level` of `points` and below."""
+    """Give `core` those of the elements `among` that these loops cover, on axis `level` of `points` and below."""
     before = 0  # tiles of the earlier loops
     for loop in loops:
         per_step = count_tiles(loop.body) if loop.body else 1

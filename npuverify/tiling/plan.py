@@ -122,11 +122,11 @@ class Plan:
         return any(write.kind in ("add", "scatter") for _, write in self.writes(tensor))
 
     def is_shared(self, tensor: str) -> bool:
-        """Whether cores add to elements that they do not own."""
+        """In a shared output, cores add to elements that they do not own."""
         return any(write.kind == "scatter" for _, write in self.writes(tensor))
 
     def ub_map(self) -> list[tuple[int, Buffer]]:
-        """Each buffer with its byte offset."""
+        """Return each buffer with its byte offset."""
         ends: dict[str, int] = {}
         placed = []
         for buffer in self.buffers:
@@ -139,7 +139,7 @@ class Plan:
         return max((offset + buffer.copies * buffer.pitch for offset, buffer in self.ub_map()), default=0)
 
     def summary(self) -> dict[str, Any]:
-        """What a harness needs in order to launch, as JSON. Manifests and reports hold it, so its keys stay."""
+        """A harness needs this in order to launch. Manifests and reports hold it as JSON, so its keys stay."""
         unknown = []
         offset = self.struct.known_bytes
         for name, nbytes in self.struct.unknown:
@@ -156,7 +156,7 @@ class Plan:
         }
 
     def completed(self, device: Device, outputs: Mapping[str, Spec]) -> "Plan":
-        """This plan with every default written out."""
+        """Return this plan with every default written out."""
         regions = []
         end = 0
         for region in self.regions:
@@ -188,7 +188,7 @@ def _region_summary(region: Region) -> dict[str, Any]:
 
 
 def _around(loops: Loops, inner: Loops) -> Loops:
-    """With `inner` as the body of the innermost loops."""
+    """Make `inner` the body of the innermost loops."""
     return tuple(loop._replace(body=_around(loop.body, inner) if loop.body else inner) for loop in loops)
 
 

@@ -77,6 +77,6 @@ class Device:
         )
 
     def tile(self, name: str, computed: int) -> int:
-        """The tile size `name`: the case's override if it has one, else what the tiler computed."""
+        """Return the case's override of the tile size `name` if it has one, and otherwise what the tiler computed."""
         self.asked.add(name)
         return self.tile_sizes.get(name, computed)

@@ -40,7 +40,7 @@ SPLIT_KEYS = tuple(key.name for key in fields(UserSplit))
 
 
 def parse_splits(data: Any) -> tuple[UserSplit, ...]:
-    """From one mapping, a list of them, or the word `none`, which gives no split at all."""
+    """`data` is one mapping, a list of them, or the word `none`, which gives no split at all."""
     if isinstance(data, str) and data.lower() == "none":
         return ()
     entries = data if isinstance(data, list | tuple) else [data]
@@ -50,14 +50,14 @@ def parse_splits(data: Any) -> tuple[UserSplit, ...]:
 
 
 def splits_as_data(splits: Sequence[UserSplit]) -> Any:
-    """The inverse of `parse_splits`."""
+    """This undoes `parse_splits`."""
     if len(splits) == 1:
         return splits[0].as_dict()
     return [split.as_dict() for split in splits] or "none"
 
 
 def names_used(splits: Sequence[UserSplit]) -> list[str]:
-    """The names that stand for numbers."""
+    """Return the names that stand for numbers."""
     numbers = []
     for split in splits:
         numbers += [split.cores, split.share, split.tile, split.inner, *(split.view or ())]
@@ -136,7 +136,7 @@ class _Fit(NamedTuple):
 
 
 def _fits(grid: Sequence[UserSplit], outputs: Mapping[str, Spec], numbers: Mapping[str, Any]) -> dict[str, _Fit]:
-    """The largest output that the grid fits, and every other that has as many units."""
+    """Return the largest output that the grid fits, and every other that has as many units."""
     fits = {name: fit for name, spec in outputs.items() if (fit := _fit(grid, spec, numbers))}
     if not fits:
         shapes = ", ".join(f"{name} is {list(spec.shape)}{_axis_names(spec)}" for name, spec in outputs.items())
@@ -211,7 +211,7 @@ def _stage(name: str, fit: _Fit, grid: Sequence[UserSplit], numbers: Mapping[str
 
 
 def _shares(split: UserSplit, units: int, numbers: Mapping[str, Any]) -> list[Loop]:
-    """Each core's loop over one axis."""
+    """Return each core's loop over one axis."""
     cores = _value(split.cores, numbers)
     share = ceil_div(units, cores) if split.share is None else _value(split.share, numbers)
     tile = share if split.tile is None else _value(split.tile, numbers)
@@ -222,12 +222,12 @@ def _shares(split: UserSplit, units: int, numbers: Mapping[str, Any]) -> list[Lo
 
 
 def _nested(loops: Sequence[Loop]) -> Loops:
-    """Each inside the one before."""
+    """Put each loop inside the one before."""
     return (loops[0]._replace(body=_nested(loops[1:])),) if loops else ()
 
 
 def _cut_units(write: Write, elements: int) -> tuple[Write, Loops]:
-    """Tiles of so many elements within each unit. A tile never takes part of one contiguous piece and of another."""
+    """Cut each unit into tiles of `elements`. A tile never takes part of one contiguous piece and of another."""
     last = max(write.axes)
     piece = prod(write.shape[last + 1 :])
     view = (*write.shape[: last + 1], piece)

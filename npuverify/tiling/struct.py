@@ -29,7 +29,7 @@ class Field(NamedTuple):
 
 
 def fields(type: str, /, **values: int | float) -> tuple[Field, ...]:
-    """Consecutive fields of one C type, such as `fields("uint32", rows=8, cols=100)`. Join groups with `+`."""
+    """Declare consecutive fields of one C type, as in `fields("uint32", rows=8, cols=100)`. Join groups with `+`."""
     return tuple(Field(name, type, value) for name, value in values.items())
 
 
@@ -41,7 +41,7 @@ class Struct:
     unknown: tuple[tuple[str, int], ...] = ()  # trailing members, with sizes, that only CANN can fill
 
     def placed(self) -> list[tuple[int, Field]]:
-        """Each field with its byte offset."""
+        """Return each field with its byte offset."""
         placed = []
         end = 0
         for field in self.fields:
@@ -59,7 +59,7 @@ class Struct:
         return self.known_bytes + sum(size for _, size in self.unknown)
 
     def pack(self) -> bytes:
-        """The struct as the host copies it. Padding and unknown members are zero."""
+        """Padding and unknown members are zero."""
         raw = bytearray(self.nbytes)
         for offset, field in self.placed():
             raw[offset : offset + field.dtype.itemsize] = field.raw

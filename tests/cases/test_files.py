@@ -148,7 +148,7 @@ LAUGHS = "x-0: &a0 [1, 1]\n" + "".join(f"x-{n}: &a{n} [{', '.join([f'*a{n - 1}']
         ("- 1", "Accepted: a mapping"),
         pytest.param("#" * (3 << 20), "larger than the 2 MiB accepted", id="size"),
         pytest.param("a: " + "[" * 40 + "]" * 40, "nested deeper than the 32 levels", id="nesting"),
-        pytest.param("a: " + "[" * 100_000, "nested deeper than the 32 levels", id="endless nesting"),
+        pytest.param("- " * 100_000, "nested deeper than the 32 levels", id="endless nesting"),
         ("a: &a [*a]", "nested deeper than the 32 levels"),
         pytest.param(LAUGHS, "aliases expand past the 1,000,000 values", id="aliases"),
         pytest.param(

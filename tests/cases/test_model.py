@@ -5,7 +5,7 @@ import pickle
 import weakref
 from dataclasses import replace
 
-from support import small
+from support import small, write
 
 import npuverify as nv
 from npuverify.cases.model import MAX_REMEMBERED
@@ -40,3 +40,10 @@ def test_from_dict_is_the_inverse_of_as_dict():
     keys = {"tolerance": {"rtol": 0.1}, "tags": ["a"], "known_failure": "a race", "inputs": {"x": "ramp"}, "seed": 3}
     case = nv.load_case(small("causal_conv1d", **keys))
     assert nv.Case.from_dict(case.as_dict()) == nv.load_case(case.as_dict()) == case
+
+
+def test_a_file_that_no_longer_imports_torch_gets_numpy_arrays(tmp_path):
+    case = {"op": f"{tmp_path}/golden.py:double", "inputs": {"x": [4]}}
+    for body, arrays in (("import torch; return x * 2", "torch"), ("return x * 2", "numpy")):
+        write(tmp_path / "golden.py", f"def double(x):\n    {body}\n")
+        assert nv.load_case(case).operator.arrays == arrays

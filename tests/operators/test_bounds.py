@@ -8,14 +8,14 @@ import npuverify as nv
 from npuverify.core.dtypes import round_to_hf32
 
 ROUNDINGS = {"float16": lambda x: x.astype(np.float16).astype(np.float32), "HF32": round_to_hf32}
-MSDA = {"batch": 1, "queries": 2000, "heads": 8, "embed_dims": 32, "points": 4, "levels": [[116, 200]] * 4}
+MSDA = {"batch": 1, "queries": 500, "heads": 8, "embed_dims": 32, "points": 4, "levels": [[116, 200]] * 4}
 WIDE = {
     "points": 200,
     "batch": 1,
     "spatial": [6, 6, 6],
     "kernel": [3, 3, 3],
     "in_channels": 1024,
-    "out_channels": 1024,
+    "out_channels": 128,
     "with_key": True,
 }
 POSITIVE = {"dist": "uniform", "low": 0, "high": 1}

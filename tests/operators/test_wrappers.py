@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import golden, instance, need, small
+from support import golden, instance, need, small, undiagnosed
 
 import npuverify as nv
 from npuverify.emulator.machine import launch
@@ -62,12 +62,12 @@ def test_float16_results_that_are_one_step_off_fail(op):
     bundle = golden(op, dtype="float16")
     outputs = nv.emulate(bundle).outputs
     for name, output in outputs.items():
-        assert nv.compare(bundle, outputs | {name: np.nextafter(output, 2 * output)}).verdict == "fail", name
+        assert undiagnosed(bundle, outputs | {name: np.nextafter(output, 2 * output)}).verdict == "fail", name
 
 
 def test_a_value_gradient_from_float16_terms_fails():
     bundle = golden("msda_grad", dtype="float16")
-    verdict = nv.compare(bundle, nv.emulate(bundle, fault="half_precision"))
+    verdict = undiagnosed(bundle, nv.emulate(bundle, fault="half_precision").outputs)
     assert [tensor.name for tensor in verdict.tensors if tensor.verdict != "pass"] == ["grad_value"]
 
 
@@ -83,7 +83,7 @@ def test_the_larger_one_sided_gradient_may_be_rounded_too():
     outputs = bundle.expected_arrays()
     for gradient, verdict in ((1, "pass"), (-4000, "pass"), (-3996, "fail")):  # the other side gives -3999
         outputs["grad_sampling_locations"][..., 0] = gradient
-        assert nv.compare(bundle, outputs).verdict == verdict
+        assert undiagnosed(bundle, outputs).verdict == verdict
 
 
 @pytest.mark.parametrize(

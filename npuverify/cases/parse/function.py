@@ -37,7 +37,7 @@ def parse_axes(entry: Entry) -> dict[str, int]:
 
 
 def parse_inputs(entry: Entry, axes: Mapping[str, Any]) -> tuple[dict[str, Argument], Fills]:
-    """The form of each argument, and the fill of each tensor that states one."""
+    """Return the form of each argument, and the fill of each tensor that states one."""
     numbers = _numbers_for_extents(entry, axes)
 
     def kept(extent: int | str) -> int | str:
@@ -66,7 +66,7 @@ def parse_inputs(entry: Entry, axes: Mapping[str, Any]) -> tuple[dict[str, Argum
 
 
 def parse_scratch(entry: Entry) -> tuple[str, ...]:
-    """The inputs that have `scratch: true`, of a function or of a class."""
+    """Return the inputs that have `scratch: true`. This serves a class too."""
     marks: dict[str, bool] = {}
     for name, layers in _layers_by_name(entry.each("inputs")).items():
         for layer in layers:
@@ -77,7 +77,7 @@ def parse_scratch(entry: Entry) -> tuple[str, ...]:
 
 
 def axis_names_used(entry: Entry) -> set[str]:
-    """The names that stand in the inputs' shapes and in derived extents, and that are nothing else in the case."""
+    """Return the names that stand in the inputs' shapes and in derived extents, and that are no attributes."""
 
     def names_used(data: Any) -> set[str]:
         if isinstance(data, dict):
@@ -132,7 +132,7 @@ def parse_prepare(value: Value) -> str | None:
 
 
 def _numbers_for_extents(entry: Entry, axes: Mapping[str, int]) -> dict[str, Any]:
-    """All that an extent may name."""
+    """An extent may name an axis, an attribute, or an input that has `values`."""
     inputs = {name: value for name, value in entry.merged("inputs").items() if isinstance(value.data, dict)}
     stated = {name: value.mapping()["values"] for name, value in inputs.items() if "values" in value.data}
     given = {name: value.whole() for name, value in (stated | entry.merged("attrs")).items()}

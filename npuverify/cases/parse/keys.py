@@ -80,7 +80,6 @@ class Entry(NamedTuple):
         check_keys(self.layers[-1], CASE_KEYS)
 
     def each(self, key: str) -> list[Value]:
-        """What every layer gives for `key`."""
         return [layer[key] for layer in self.layers if key in layer]
 
     def get(self, key: str) -> Value | None:
@@ -92,7 +91,7 @@ class Entry(NamedTuple):
         return None if value is None else parse(value)
 
     def merged(self, key: str) -> Settings:
-        """A mapping whose keys stand alone, such as `shape`, merged key by key."""
+        """Merge the layers of a mapping such as `shape`, key by key."""
         return {name: value for mapping in self.each(key) for name, value in mapping.mapping().items()}
 
 
@@ -130,7 +129,7 @@ def parse_known_failure(value: Value) -> str:
 
 
 def parse_op(entry: Entry) -> str:
-    """The text under which `find_operator` has the entry's operator, which is loaded here."""
+    """Load the entry's operator, and return the text under which `find_operator` has it."""
     value = entry.get("op")
     if value is None:
         entry.value.fail("`op` is missing. `npuverify ops` lists the operators")
@@ -200,7 +199,7 @@ def parse_fill(value: Value, modes: Iterable[str] = ()) -> dict[str, Any]:
 
 
 def parse_fill_settings(given: Settings, modes: Iterable[str] = (), other_keys: Sequence[str] = ()) -> dict[str, Any]:
-    """Empty if nothing is said of the fill. `other_keys` may stand beside its own."""
+    """The result is empty if nothing is said of the fill. `other_keys` may stand beside the fill's own."""
     if "file" in given:
         check_keys(given, ["file", *other_keys])
         return {"file": given["file"].path()}
@@ -240,7 +239,6 @@ def _parameters_of(dist: str) -> list[str]:
 
 
 def _parse_values(value: Value) -> Any:
-    """A number, or nested lists of them."""
     if isinstance(value.data, bool):
         return value.data
     if hasattr(value.data, "tolist"):  # an array, in a case given as a dict
@@ -273,7 +271,7 @@ def parse_tolerances(layers: Sequence[Value], outputs: Sequence[str]) -> dict[st
 
 
 def parse_function_tolerances(layers: Sequence[Value]) -> tuple[Tolerance, dict[str, Tolerance]]:
-    """The default, and those of the outputs that are named. Running the function will show whether they exist."""
+    """Return the default, and the tolerances of named outputs. Only running the function shows whether those exist."""
     named = []
     for layer in layers:
         for key, value in _settings(layer, None).items():

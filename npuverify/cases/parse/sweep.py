@@ -29,14 +29,14 @@ class _Swept(NamedTuple):
         return any(self.name in layer[section].mapping() for section in self.sections if section in layer)
 
     def as_layer(self, value: Value) -> Settings:
-        """As if the entry had given this value itself."""
+        """The case is then read as if the entry had given this value itself."""
         if not self.sections:
             return {self.name: value}
         return dict.fromkeys(self.sections, value._replace(data={self.name: value.data}, node=None, key="sweep"))
 
 
 def count_cases(entry: Entry) -> int:
-    """At most: an entry may fix some of what its file sweeps."""
+    """This is an upper limit, since an entry may fix some of what its file sweeps."""
     return prod(len(values.sequence()) for values in entry.merged("sweep").values())
 
 
@@ -88,7 +88,7 @@ def _sweep_of(entry: Entry) -> list[_Swept]:
         return []
     for value in (value for values in given.values() for value in values.sequence()):
         if isinstance(value.data, str) and value.data.strip():
-            value.plain_text()  # refuses a list that was typed with full-width commas
+            value.plain_text()  # This refuses a list that was typed with full-width commas.
     operator = find_operator(parse_op(entry))
     if operator.is_function:
         sweep = {key: _swept_in_function(entry, key, values.sequence()) for key, values in given.items()}

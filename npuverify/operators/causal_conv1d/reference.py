@@ -50,7 +50,7 @@ def convolve(signal: np.ndarray, taps: np.ndarray, bias: np.ndarray, dtype: type
 
 
 def silu(z: np.ndarray) -> np.ndarray:
-    """z / (1 + exp(-z)), in place."""
+    """Compute z / (1 + exp(-z)) in place."""
     denominator = np.negative(z)
     np.exp(denominator, out=denominator)
     denominator += 1

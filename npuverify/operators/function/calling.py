@@ -44,7 +44,7 @@ def call_with(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
-    """For a module of torch, that of its `forward`."""
+    """A module of torch has the signature of its `forward`."""
     is_module = any(base.__module__ == "torch.nn.modules.module" for base in type(function).__mro__)
     try:
         return inspect.signature(function.forward if is_module else function)  # type: ignore[attr-defined]
@@ -53,7 +53,7 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
 
 
 def positional_names(function: Callable[..., Any], count: int) -> list[str]:
-    """The names of its first parameters. If any has none that a case could use, all are arg0, arg1 and so on."""
+    """Name the first parameters. If any has no name that a case could use, all are arg0, arg1 and so on."""
     signature = signature_of(function)
     parameters = list(signature.parameters.values())[:count] if signature else []
     names = [one.name for one in parameters if one.kind in BY_POSITION and one.name.isascii()]
@@ -62,12 +62,12 @@ def positional_names(function: Callable[..., Any], count: int) -> list[str]:
 
 
 def member_names(name: str, count: int) -> list[str]:
-    """Those of the tensors in a list."""
+    """Name the tensors in a list."""
     return [f"{name}_{index}" for index in range(count)]
 
 
 def members_now(call: Call, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """What each list holds after a call. A function may have replaced a member, as in `parts[0] = parts[0] * 2`."""
+    """A function may have replaced a member of a list, as in `parts[0] = parts[0] * 2`."""
     members: dict[str, Any] = {}
     for name, form in call.arguments.items():
         if isinstance(form, tuple) and len(arguments[name]) == len(form):
@@ -76,7 +76,7 @@ def members_now(call: Call, arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def grouped(call: Call, tensors: Mapping[str, Any]) -> dict[str, Any]:
-    """The tensors by argument: lists are put together, and an absent one is None."""
+    """Arrange the tensors by argument: lists are put together, and an absent one is None."""
     if not call.arguments:
         return dict(tensors)
     arguments: dict[str, Any] = {}
@@ -89,7 +89,7 @@ def grouped(call: Call, tensors: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def attribute_as_data(value: Any) -> Any:
-    """As a case holds it: a number, text, a bool, None, or a list or tuple of them. A dtype becomes text."""
+    """A case holds numbers, text, bools, None, and lists or tuples of them. A dtype becomes text."""
     if isinstance(value, list):
         return [attribute_as_data(item) for item in value]
     if isinstance(value, tuple):
@@ -108,7 +108,7 @@ def attribute_as_data(value: Any) -> Any:
 
 
 def _attribute(value: Any, arrays: Arrays) -> Any:
-    """A fresh copy, which the function may change. Text such as `torch.float16` becomes the dtype."""
+    """The function gets a fresh copy, which it may change. Text such as `torch.float16` becomes the dtype."""
     if isinstance(value, list):
         return [_attribute(item, arrays) for item in value]
     if isinstance(value, tuple):
@@ -131,7 +131,7 @@ def _named_dtype(library: str, name: str, arrays: Arrays) -> Any:
 
 
 def _take_positional(arguments: dict[str, Any]) -> list[Any]:
-    """Removes arg0, arg1 and so on, and returns them in order."""
+    """Remove arg0, arg1 and so on, and return them in order."""
     count = sum(1 for name in arguments if POSITIONAL.fullmatch(name))
     names = [f"arg{index}" for index in range(count)]
     for name in names:

@@ -21,7 +21,7 @@ def is_library_name(name: str) -> bool:
 
 
 def torch_or_numpy(name: str) -> Callable[..., Any]:
-    """The function with a dotted name such as `torch.nn.functional.gelu`."""
+    """Find the function with a dotted name such as `torch.nn.functional.gelu`."""
     library, *parts = name.split(".")
     if library not in LIBRARIES or not parts or not all(part.isidentifier() for part in parts):
         raise InputError(f"cannot use {name!r}. Accepted: a dotted name under torch or numpy, such as torch.softmax")
@@ -38,7 +38,7 @@ def torch_or_numpy(name: str) -> Callable[..., Any]:
 
 
 def default_arrays(function: Callable[..., Any], named_in: Path | None = None) -> Arrays:
-    """torch for one of torch's own functions and layers, and for a function whose file imports torch."""
+    """torch's own functions and layers take its tensors, and so does a function whose file imports torch."""
     library = library_of(function)
     if library:
         return library
@@ -49,7 +49,7 @@ def default_arrays(function: Callable[..., Any], named_in: Path | None = None) -
 
 
 def library_of(function: Callable[..., Any]) -> Arrays | None:
-    """None for a user's own function."""
+    """A user's own function belongs to no library."""
     function = innermost(function)
     owners = [function, getattr(function, "__objclass__", None), *type(function).__mro__]
     packages = {str(getattr(owner, "__module__", "")).partition(".")[0] for owner in owners}
@@ -59,7 +59,7 @@ def library_of(function: Callable[..., Any]) -> Arrays | None:
 
 
 def innermost(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The user's own function, inside any partial or decorator."""
+    """Return the user's own function, inside any partial or decorator."""
     function = inspect.unwrap(function)
     return innermost(function.func) if isinstance(function, partial) else function
 
@@ -92,7 +92,7 @@ def _imports_torch(source: bytes) -> bool:
 
 
 def _nearest(name: str) -> str:
-    """A guess alone: the whole of a library is too much to list."""
+    """Only a guess is offered, since the whole of a library is too much to list."""
     from difflib import get_close_matches
 
     parent, _, last = name.rpartition(".")

@@ -116,7 +116,7 @@ def _output_spec(name: str, result: np.ndarray, recording: Recording, inputs: Ma
 
 
 def _natural_dtype(result: np.ndarray, recording: Recording, inputs: Mapping[str, Spec], call: Call) -> str:
-    """The dtype that the function gives, unless that says nothing of the kernel. A float then has the case's.
+    """Return the dtype that the function gives, unless that says nothing of the kernel. A float then has the case's.
 
     It says nothing if the function did not get the case's dtypes, or if one constant has made everything float64.
     """
@@ -140,7 +140,7 @@ def _natural_dtype(result: np.ndarray, recording: Recording, inputs: Mapping[str
 
 
 def _axes(shape: tuple[int, ...], inputs: Mapping[str, Spec], call: Call) -> tuple[str, ...]:
-    """As those of an input of the same shape; or else by extent, where only one name has it."""
+    """Name the axes after an input of the same shape, or else by their extents, where only one name has each."""
     alike = {spec.axes for spec in inputs.values() if spec.shape == shape and spec.axes}
     if len(alike) == 1:
         return alike.pop()

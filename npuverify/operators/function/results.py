@@ -22,7 +22,7 @@ Tensors = Mapping[str, np.ndarray]
 
 
 def declared_names(call: Call) -> list[str]:
-    """The names under `outputs`. A list that is changed in place stands for its members."""
+    """Return the names under `outputs`. A list that is changed in place stands for its members."""
     names = []
     for name in call.outputs:
         form = call.arguments.get(name)
@@ -31,7 +31,7 @@ def declared_names(call: Call) -> list[str]:
 
 
 def named_results(returned: Any, names: Sequence[str], tensors: Mapping[str, Any]) -> dict[str, Any]:
-    """Every result under its output's name. With no `names` they get default ones.
+    """Put every result under its output's name. With no `names` they get default ones.
 
     `tensors` are the arguments after the call. An output in place that is not returned is taken from there.
     """
@@ -51,7 +51,7 @@ def named_results(returned: Any, names: Sequence[str], tensors: Mapping[str, Any
 
 
 def declared_as(name: str, declared: Container[str]) -> str | None:
-    """The name under which an output is declared: its own, or that of the list that it is in."""
+    """Return the name under which an output is declared: its own, or that of the list that it is in."""
     if name in declared:
         return name
     whole_list, _, index = name.rpartition("_")
@@ -73,7 +73,7 @@ def flattened(results: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def leaves_of(parts: Sequence[Any]) -> list[Any]:
-    """The tensors and numbers in nested lists. None is an optional result that is absent."""
+    """Return the tensors and numbers in nested lists. None is an optional result that is absent."""
     leaves = []
     for part in parts:
         if isinstance(part, list | tuple):
@@ -99,7 +99,7 @@ def check_results_agree(results: Tensors, changed: Tensors) -> None:
 
 
 def is_scratch_arithmetic(update: "Step", name: str, results: "Graph") -> bool:
-    """Whether the update only prepares the input for the results, as `q *= scale` does.
+    """Tell whether the update only prepares the input for the results, as `q *= scale` does.
 
     It does more if it brings in another tensor of the same size, as `residual += x` and the update of a state do.
     """
@@ -113,7 +113,7 @@ def is_scratch_arithmetic(update: "Step", name: str, results: "Graph") -> bool:
 
 
 def _matched(returned: Any, names: Sequence[str]) -> dict[str, Any] | None:
-    """One name for each tensor; or one for each part, where a part may be a list; or one for a whole list."""
+    """There may be a name for each tensor, or for each part (which may be a list), or one for a whole list."""
     parts = _parts(returned)
     leaves = leaves_of(parts)
     if len(leaves) == len(names):

@@ -22,7 +22,7 @@ def reference(
     platform: str | None = None,
     scratch: Sequence[str] | None = None,
 ) -> Callable[..., Any]:
-    """The function, with these keys of a case. It can stand wherever the function can.
+    """Give the function these keys of a case. The result can stand wherever the function can.
 
     `scratch` names the inputs that a kernel may overwrite.
     """
@@ -35,7 +35,7 @@ def reference(
 
 
 def gradients(function: Callable[..., Any], of: Sequence[str]) -> Callable[..., Any]:
-    """The reference for the backward kernel of a torch function. It returns `d_x` for each argument `x` in `of`.
+    """Make the reference for the backward kernel of a torch function. It returns `d_x` for each `x` in `of`.
 
     It takes the function's arguments and `upstream`, which is the gradient of each float result: a tensor, or a list.
     """
@@ -47,7 +47,7 @@ def case_keys_of(function: Any) -> dict[str, Any]:
 
 
 def forward_of(function: Any) -> Callable[..., Any] | None:
-    """The function whose gradients this one gives, if it is such a one."""
+    """Return the function whose gradients this one gives, if it comes from `gradients`."""
     while isinstance(function, _Wrapper) and not isinstance(function, _Gradients):
         function = function.function
     return function.function if isinstance(function, _Gradients) else None

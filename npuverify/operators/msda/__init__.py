@@ -18,7 +18,7 @@ class Msda(MsdaBase):
         return {"output": self.per_query()}
 
     def reference(self, value: np.ndarray, sampling_locations: np.ndarray, attention_weights: np.ndarray) -> Expected:
-        from npuverify.operators.msda.reference import attention  # imports numba, which takes half a second
+        from npuverify.operators.msda.reference import attention  # It needs numba, which is slow to load.
 
         self.check_levels()
         return after_cast(attention(self.problem, value, sampling_locations, attention_weights), self.dtype)

@@ -87,7 +87,7 @@ class MsdaBase(Operator):
             )
 
     def _pixel_centres(self, stream: Stream, spec: Spec) -> np.ndarray:
-        """Centres and edges of pixels, from one pixel outside on either side: every place where the cell changes."""
+        """Draw centres and edges of pixels, from one pixel outside on either side. The cell changes at these places."""
         widths_and_heights = np.array(self.levels)[:, ::-1]
         sizes = np.resize(widths_and_heights, (self.problem.stored_levels, 2))[:, None, :]
         half_pixels = stream.integers(spec.size, 0, 2**40).reshape(spec.shape) % (2 * sizes + 5) - 2
@@ -95,7 +95,7 @@ class MsdaBase(Operator):
 
 
 def after_cast(expected: Expected, dtype: str) -> Expected:
-    """A float32 result, with its bound widened by one rounding to `dtype`."""
+    """Widen the bound of a float32 result by one rounding to `dtype`."""
     if dtype_of(dtype).numpy == expected.value.dtype or expected.bound is None:
         return expected
     size = np.abs(expected.value)

@@ -53,7 +53,7 @@ class Exchange:
         self.slot_positions = (corners + starts[self.by_cube])[..., None] + np.arange(problem.embed_dims)
 
     def published_locations(self, samples: Samples) -> np.ndarray:
-        """The element offsets of the upper left and the lower left corner, then the bits of the locations."""
+        """These are the element offsets of the upper left and lower left corners, then the bits of the locations."""
         addresses = samples.rows[::2] * self.problem.embed_dims
         return self.location_words(addresses, samples.locations.view(np.int32), padding=-1)
 

@@ -53,12 +53,12 @@ class Layout(NamedTuple):
 
     @property
     def slot_size(self) -> int:
-        """The floats that the corner values of one step take."""
+        """The corner values of one step take this many floats."""
         return LANES * self.cornerRpt
 
 
 def fits_one_step(problem: Problem, channels: int) -> bool:
-    """The test for fast mode, in which one step takes all heads of a task."""
+    """This decides on fast mode, in which one step takes all heads of a task."""
     samples = problem.heads * problem.samples
     return samples <= LANES and samples * channels <= STEP_ELEMENTS
 
@@ -111,7 +111,7 @@ def next_power_of_two(count: int) -> int:
 
 
 def sampling_buffers(problem: Problem, layout: Layout, per_query: str) -> list[Buffer]:
-    """In UB order. `per_query` names the one that holds a row of channels for each head of each task."""
+    """They come in UB order. `per_query` names the one that holds a row of channels for each head of each task."""
     lanes = layout.alignedOneTaskNum
     levels = len(problem.levels)
     return [

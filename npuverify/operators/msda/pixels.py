@@ -50,7 +50,7 @@ def each_head(value: np.ndarray) -> list[Head]:
 
 
 def split_levels(problem: Problem, value: np.ndarray, locations: np.ndarray, weights: np.ndarray) -> list[LevelInputs]:
-    """The inputs of one head, as compact copies."""
+    """Cut the inputs of one head into compact copies, one for each level."""
     value = compact(value)
     locations = compact(swapped(locations))
     weights = compact(swapped(weights))
@@ -61,7 +61,7 @@ def split_levels(problem: Problem, value: np.ndarray, locations: np.ndarray, wei
 
 
 def swapped(array: np.ndarray) -> np.ndarray:
-    """A copy with the first two axes swapped. NumPy is slow to copy short rows, so each row goes as one element."""
+    """Swap the first two axes in a copy. NumPy is slow to copy short rows, so each row goes as one element."""
     first, second, *row_shape = array.shape
     rows = array.reshape(first, second, -1)
     if rows.strides[-1] != rows.itemsize:
@@ -71,7 +71,7 @@ def swapped(array: np.ndarray) -> np.ndarray:
 
 
 def compact(array: np.ndarray) -> np.ndarray:
-    """A float32 copy in C order. numba compiles a function again for each other type or layout that it is given."""
+    """Copy to float32 in C order, since numba compiles a function again for each other type or layout."""
     return array.astype(np.float32, order="C")
 
 
@@ -109,22 +109,22 @@ def hat(coordinate: Coordinate, pixel: int) -> float:
 
 @inlined
 def is_corner(x: Coordinate, y: Coordinate, column: int, row: int) -> bool:
-    """Whether float32 arithmetic reads this pixel. If not, only a kernel that chooses the other cell does."""
+    """Float32 arithmetic reads the corners. Other pixels are read only by a kernel that chooses the other cell."""
     return x.cell <= column <= x.cell + 1 and y.cell <= row <= y.cell + 1
 
 
 @inlined
 def bilinear_error(x: Coordinate, y: Coordinate, across: float, down: float) -> float:
-    """How far the product of the two hats may be off."""
+    """This is how far the product of the two hats may be off."""
     return x.error * (down + y.error) + y.error * across
 
 
 @inlined
 def size_if_finite(number: Any) -> Any:
-    """For a pixel that only the other cell reads. With NaN or Inf in it, float32's own choice of cell decides."""
+    """If a pixel that only the other cell reads is NaN or Inf, float32's own choice of cell decides."""
     return abs(number) if isfinite(number) else np.float32(0)
 
 
 def sum_error(terms: Any) -> Any:
-    """Relative to the absolute sum: a running sum averages half of it, and forming a term takes a few roundings."""
+    """This is a share of the absolute sum: a running sum averages half of it, and a term takes a few roundings."""
     return (terms / 2 + 8) * U32

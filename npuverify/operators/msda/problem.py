@@ -27,7 +27,7 @@ class Problem:
 
     @cached_property
     def keys(self) -> int:
-        """The pixels of all levels."""
+        """The keys are the pixels of all levels."""
         return self.levels[-1].keys.stop
 
     @property
@@ -37,15 +37,15 @@ class Problem:
 
     @cached_property
     def samples(self) -> int:
-        """Those that one head of one query uses."""
+        """One head of one query uses this many."""
         return len(self.levels) * self.points
 
     @property
     def stored_samples(self) -> int:
-        """Those that one head of one query has room for."""
+        """One head of one query has room for this many."""
         return self.stored_levels * self.points
 
     @property
     def sample_shape(self) -> tuple[int, int, int]:
-        """The attention weights as the kernel sees them: [task, head, sample]."""
+        """The kernel sees the attention weights as [task, head, sample]."""
         return self.tasks, self.heads, self.stored_samples

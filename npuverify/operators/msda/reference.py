@@ -44,7 +44,7 @@ def attention(problem: Problem, value: np.ndarray, locations: np.ndarray, weight
 
 @compiled
 def add_level(level: LevelInputs, relative_error: float, output: np.ndarray, bound: np.ndarray) -> None:
-    """Adds one level of one head to `output` and `bound`, which are [query, channel]."""
+    """Add one level of one head to `output` and `bound`, which are [query, channel]."""
     height, width, value, locations, weights = level
     queries, points = weights.shape
     channels = value.shape[1]

@@ -57,7 +57,7 @@ def locate_samples(problem: Problem, tasks: slice, locations: np.ndarray) -> Sam
 
 
 def load_samples(problem: Problem, core: Core, tasks: slice) -> tuple[Samples, np.ndarray]:
-    """With their attention weights, which are forced to zero where a sample is rejected."""
+    """The samples come with their attention weights, which are forced to zero where a sample is rejected."""
     used = (tasks, slice(None), slice(problem.samples))
     locations = core.put("locations", core.gm("sampling_locations", *problem.sample_shape, 2, cast="float32")[used])
     attention = core.put("attention", core.gm("attention_weights", *problem.sample_shape, cast="float32")[used])
@@ -66,7 +66,7 @@ def load_samples(problem: Problem, core: Core, tasks: slice) -> tuple[Samples, n
 
 
 def load_corners(problem: Problem, core: Core, rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """[corner, task, head, sample, channel]; zeros where not `wanted`."""
+    """The result is [corner, task, head, sample, channel], with zeros where a corner is not `wanted`."""
     corners = core.gm("value", -1, problem.embed_dims, cast="float32")[np.where(wanted, rows, 0)]
     corners[~wanted] = 0
     return corners

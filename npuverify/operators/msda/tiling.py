@@ -85,7 +85,7 @@ def plan(problem: Problem, device: Device) -> Plan:
 
 
 def _regions(layout: Layout, cores: int, *, cooperative: bool, cube_helps: bool) -> dict[str, Region]:
-    """In address order. The tiler reserves fixed sizes, whatever the kernel uses."""
+    """They come in address order. The tiler reserves fixed sizes, whatever the kernel uses."""
     helped = cores if cube_helps else 0
     slot_bytes = FLOAT.nbytes(layout.slot_size)
     location_bytes = INDEX.nbytes(LOCATION_PLANES * layout.alignedOneTaskNum)

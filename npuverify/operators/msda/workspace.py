@@ -36,7 +36,7 @@ def contents(problem: Problem, plan: Plan, tensors: Inputs) -> dict[str, list[Wr
 
 
 def _cell_is_certain(samples: Samples) -> np.ndarray:
-    """False where a correct kernel may choose the next cell. What follows from the cell is then undefined."""
+    """Near a pixel centre a correct kernel may choose the next cell. What follows from the cell is then undefined."""
     near_level = (samples.at > -2) & (samples.at < samples.size + 1)
     near_centre = np.abs(samples.at - np.rint(samples.at)) <= COORDINATE_ROUNDINGS * U32 * (samples.size + 2)
     return ~(near_level & near_centre).any(axis=0)

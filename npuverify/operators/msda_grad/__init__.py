@@ -23,7 +23,7 @@ class MsdaGrad(MsdaBase):
     def reference(
         self, value: np.ndarray, sampling_locations: np.ndarray, attention_weights: np.ndarray, grad_output: np.ndarray
     ) -> dict[str, Expected]:
-        from npuverify.operators.msda_grad.reference import gradients  # imports numba, which takes half a second
+        from npuverify.operators.msda_grad.reference import gradients  # It needs numba, which is slow to load.
 
         self.check_levels()
         in_float32 = gradients(self.problem, value, sampling_locations, attention_weights, grad_output)

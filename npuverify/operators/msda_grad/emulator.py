@@ -32,7 +32,7 @@ def step(problem: Problem, core: Core, tile: Tile) -> None:
 
 
 def _sample_gradients(samples: Samples, attention: np.ndarray, dots: np.ndarray) -> np.ndarray:
-    """Those of the weight, of x and of y. `dots` holds value . grad_output for each corner."""
+    """Return the gradients of the weight, of x and of y. `dots` holds value . grad_output for each corner."""
     d0, d1, d2, d3 = dots
     b0, b1, b2, b3 = samples.bilinear
     width, height = samples.size.astype(np.float32)

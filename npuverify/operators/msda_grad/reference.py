@@ -75,7 +75,7 @@ class SampleGradients(NamedTuple):
         return SampleGradients(*(array[number] for array in self))
 
     def by_query(self) -> "SampleGradients":
-        """As [query, level, point], which is the outputs' order."""
+        """The outputs have the order [query, level, point]."""
         return SampleGradients(*(swapped(array) for array in self))
 
 
@@ -118,7 +118,7 @@ def gradients(
 
 
 def _alternatives(samples: SampleGradients, head: Head, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """The flat positions, in the whole tensor, at which the other cell gives another gradient, and that gradient."""
+    """Find the flat positions in the tensor at which the other cell gives another gradient, and that gradient."""
     batch, _, head_number = head
     differs = np.flatnonzero(samples.location_in_other_cell != samples.location)
     query, *sample = np.unravel_index(differs, samples.location.shape)
@@ -200,7 +200,7 @@ def _hat_slope(cell: int, pixel: int) -> int:
 
 @reassociated
 def dot(value: np.ndarray, key: Any, grad_output: np.ndarray, query: int) -> tuple[float, float]:
-    """The dot product, and the absolute sum of its terms."""
+    """Return the dot product, and the absolute sum of its terms."""
     total = absolute = 0.0
     for channel in range(value.shape[1]):
         term = np.float64(value[key, channel]) * np.float64(grad_output[query, channel])

@@ -22,7 +22,7 @@ class Area:
 
     @cached_property
     def in_workspace(self) -> slice | np.ndarray:
-        """In the core's float32 plane, which keeps the output's row pitch though it is sized for the padded one."""
+        """The core's float32 plane keeps the output's row pitch, though it is sized for the padded one."""
         rows, columns = self.in_output
         if columns.stop - columns.start == self._output_pitch:
             return slice(rows.start * self._output_pitch, rows.stop * self._output_pitch)
@@ -31,7 +31,7 @@ class Area:
 
 
 def _without_borders(span: slice, axis: PaddedAxis) -> slice:
-    """The lines of a tile that are not borders, counted from the tile's first."""
+    """Return the lines of a tile that are not borders, counted from the tile's first."""
     kept = axis.unpadded(span)
     shift = axis.before - span.start
     return slice(kept.start + shift, kept.stop + shift)
@@ -93,7 +93,7 @@ def _unit(core: Core) -> int:
 
 
 def _folded(problem: Problem, core: Core, padded_plane: int, area: Area) -> np.ndarray:
-    """The part of the output that an area of a padded plane holds, with the borders added."""
+    """Return the part of the output that an area of a padded plane holds, with the borders added."""
     if core.plan.tiling_key == EDGES_KEY:
         values = _rows_folded_through_edges(problem, core, padded_plane, area)
     else:
@@ -131,7 +131,7 @@ def _rows_folded_through_edges(problem: Problem, core: Core, padded_plane: int, 
 
 
 def _fold(lines: np.ndarray, span: slice, axis: PaddedAxis) -> None:
-    """(own + leading mirror) + trailing mirror, in place, for the borders that lie in `span` of the first axis."""
+    """Add (own + leading mirror) + trailing mirror in place, for the borders in `span` of the first axis."""
     _, before, after = axis
     if before and span.start == 0:
         mirror = lines[2 * before : before : -1]

@@ -30,12 +30,12 @@ class PaddedAxis(NamedTuple):
         return bool(self.before or self.after)
 
     def landing(self, padded_index: int) -> int:
-        """The unpadded index that a padded one is added to."""
+        """Return the unpadded index that a padded one is added to."""
         last = self.extent - 1
         return last - abs(last - abs(padded_index - self.before))
 
     def mirrors(self, index: int) -> list[int]:
-        """The padded indices, besides its own, that land on an unpadded one: the leading one first."""
+        """Return the padded indices, besides its own, that land on an unpadded one: the leading one first."""
         last = self.extent - 1
         found = []
         if 1 <= index <= self.before:
@@ -45,7 +45,7 @@ class PaddedAxis(NamedTuple):
         return found
 
     def unpadded(self, span: slice) -> slice:
-        """The unpadded indices whose own padded ones lie in `span`."""
+        """Return the unpadded indices whose own padded ones lie in `span`."""
         start = min(max(span.start - self.before, 0), self.extent)
         stop = min(max(span.stop - self.before, 0), self.extent)
         return slice(start, stop)
@@ -70,7 +70,7 @@ class Problem:
 
     @cached_property
     def unit_depth(self) -> PaddedAxis:
-        """The planes of one unit of work. A unit is a channel, or a single plane if the depth has no pads."""
+        """A unit of work is a channel, or a single plane if the depth has no pads."""
         return self.depth if self.depth.has_pads else PaddedAxis(1, 0, 0)
 
     @property
@@ -80,15 +80,15 @@ class Problem:
 
     @cached_property
     def padded_unit(self) -> tuple[int, int, int]:
-        """The shape of one unit in grad_output."""
+        """One unit has this shape in grad_output."""
         return self.unit_depth.padded, self.height.padded, self.width.padded
 
     @cached_property
     def unpadded_unit(self) -> tuple[int, int, int]:
-        """The shape of one unit in grad_input."""
+        """One unit has this shape in grad_input."""
         return self.unit_depth.extent, self.height.extent, self.width.extent
 
     @cached_property
     def aligned_plane(self) -> int:
-        """The elements of a padded plane, with both sides rounded up to whole strips."""
+        """A padded plane has this many elements, once both sides are rounded up to whole strips."""
         return align16(self.height.padded) * align16(self.width.padded)

@@ -25,13 +25,13 @@ def reflection_pad3d_grad(problem: Problem, grad_output: np.ndarray) -> Expected
 
 @lru_cache(maxsize=1)  # every block of a case asks the same
 def count_adds(padded_shape: tuple[int, ...], axes: tuple[PaddedAxis, ...]) -> np.ndarray:
-    """The additions behind each output."""
+    """Count the additions behind each output."""
     terms = fold(np.ones(padded_shape, np.float32), axes)
     return (terms - 1).clip(0)
 
 
 def sum_of_mirrors(padded: np.ndarray, axes: Sequence[PaddedAxis], adds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sums, and their bound in a float32 accumulator."""
+    """Return the sums, and their bound in a float32 accumulator."""
     absolute_sum = fold(np.abs(padded.astype(np.float32, copy=False)), axes)
     return fold(padded.astype(np.float64), axes), worst_case_sum(adds, absolute_sum)
 

@@ -101,7 +101,7 @@ def _choose_path(problem: Problem, room: int) -> PlanePath:
 
 
 def _plane_tiles(problem: Problem, path: PlanePath, room: int) -> Loops:
-    """Rows, then columns, in execution order."""
+    """The loops cut rows, then columns, and come in execution order."""
     height = problem.height.padded
     width = problem.width.padded
     if path == PlanePath.SMALL:
@@ -130,7 +130,7 @@ def _plane_tiles(problem: Problem, path: PlanePath, room: int) -> Loops:
 
 
 def _write_back_tiles(problem: Problem, path: PlanePath, room: int) -> Loops:
-    """The tiles in which a 16-bit plane leaves the workspace, in padded coordinates."""
+    """A 16-bit plane leaves the workspace in these tiles, which are in padded coordinates."""
     height = problem.height
     width = problem.width
     rows = height.extent
@@ -167,7 +167,7 @@ def _strips(extent: int, size: int, body: Loops = ()) -> Loops:
 
 
 def _buffer_elements(problem: Problem, device: Device) -> int:
-    """`ubFactorElement`."""
+    """The tiler calls this `ubFactorElement`."""
     usable = (device.ub_bytes - RESERVED_UB - HOST_OBJECT_BYTES) % 2**32
     shares = 5 if problem.is_float32 else 8  # all of `_buffers`, counted in input buffers
     buffer_bytes = usable // shares // REPEAT_BYTES * REPEAT_BYTES
@@ -195,7 +195,7 @@ def _edge_size(problem: Problem) -> int:
 
 
 def _workspace_per_core(problem: Problem) -> int:
-    """In floats: two edges, or for a 16-bit type a whole plane."""
+    """Count the floats of two edges, or for a 16-bit type of a whole plane."""
     if problem.is_float32:
         return 2 * _edge_size(problem)
     return problem.aligned_plane

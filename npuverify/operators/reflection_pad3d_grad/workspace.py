@@ -26,7 +26,7 @@ def contents(problem: Problem, plan: Plan, grad_output: np.ndarray) -> dict[str,
 
 
 def _edges(problem: Problem, unit: np.ndarray, slice_size: int) -> Iterator[tuple[int, Expected]]:
-    """The top and bottom 16 rows of the last plane, after the row fold, pad rows included."""
+    """The slice holds the top and bottom 16 rows of the last plane, after the row fold, pad rows included."""
     plane = unit[-1]
     height = problem.height
     axes = (height, PaddedAxis(problem.width.padded, 0, 0))
@@ -39,7 +39,7 @@ def _edges(problem: Problem, unit: np.ndarray, slice_size: int) -> Iterator[tupl
 
 
 def _plane(problem: Problem, unit: np.ndarray, slice_size: int) -> Iterator[tuple[int, Expected]]:
-    """The unrounded sum for the highest plane that has a mirror, then the zeros of the first clear."""
+    """The slice holds the unrounded sum for the highest plane that has a mirror, then the zeros of the first clear."""
     depth = problem.unit_depth
     mirrored = [plane for plane in range(depth.extent) if depth.mirrors(plane)]
     used = 0
@@ -52,7 +52,7 @@ def _plane(problem: Problem, unit: np.ndarray, slice_size: int) -> Iterator[tupl
 
 
 def _only_planes(unit: np.ndarray, planes: list[int]) -> np.ndarray:
-    """With zeros in the others, which so are never read: a large input is still on disk."""
+    """The other planes become zeros without being read, since a large input is still on disk."""
     inside = [plane for plane in planes if 0 <= plane < len(unit)]
     kept = np.zeros(unit.shape, unit.dtype)
     kept[inside] = unit[inside]

@@ -49,17 +49,17 @@ class Problem:
 
     @property
     def picks(self) -> int:
-        """The indices of one head."""
+        """One head has this many indices."""
         return self.index[self.axis]
 
     @property
     def choices(self) -> int:
-        """The rows that an index may point to."""
+        """An index may point to this many rows."""
         return self.grad_out[self.axis]
 
     @cached_property
     def tail(self) -> int:
-        """The elements of one row."""
+        """One row has this many elements."""
         return prod(self.grad_out[len(self.index) :])
 
 
@@ -109,7 +109,7 @@ def _plan_for_key(problem: Problem, device: Device) -> Plan:
 
 
 def _head_bytes(problem: Problem) -> int:
-    """The UB that one head takes with all its indices and results."""
+    """One head takes this much UB, with all its indices and results."""
     return WORD * problem.choices + PICK_BYTES * align(problem.picks, BLOCK)
 
 

@@ -23,7 +23,7 @@ def step(problem: Problem, core: Core, tile: Tile) -> None:
 
 
 def _look_up(problem: Problem, core: Core, indices: np.ndarray) -> np.ndarray:
-    """[point, k0, k1, k2]. The window's low corner in the padded map is the point's unpadded coordinate."""
+    """The result is [point, k0, k1, k2]. A window's low corner in the padded map is its point's unpadded coordinate."""
     batch, x, y, z = indices.astype(np.int64).T.reshape(4, -1, 1, 1, 1)
     dx, dy, dz = np.indices(problem.kernel, sparse=True)
     size_x, size_y, size_z = problem.padded

@@ -17,7 +17,7 @@ CELLS_PER_POINT = 3  # inside a brick; a 3x3x3 kernel then finds about six neigh
 
 
 def clustered(problem: Problem, stream: Stream) -> np.ndarray:
-    """Random cells of random bricks. The first and last brick are always used, so that borders are met."""
+    """Draw random cells of random bricks. The first and last brick are always used, so that borders are met."""
     extents = _extents(problem)
     wanted_cells = CELLS_PER_POINT * problem.points
     side = 2
@@ -35,7 +35,7 @@ def clustered(problem: Problem, stream: Stream) -> np.ndarray:
 
 
 def _cells_of_random_bricks(extents: np.ndarray, brick: np.ndarray, count: int, stream: Stream) -> np.ndarray:
-    """[coordinate, cell]. Some may lie past the far edges of the grid."""
+    """The result is [coordinate, cell]. Some cells may lie past the far edges of the grid."""
     layout = [ceil_div(extent, side) for extent, side in zip(extents.tolist(), brick.tolist())]
     total = prod(layout)
     drawn = stream.fork("bricks").distinct(min(count, total), total)
@@ -47,14 +47,14 @@ def _cells_of_random_bricks(extents: np.ndarray, brick: np.ndarray, count: int, 
 
 
 def scattered(problem: Problem, stream: Stream) -> np.ndarray:
-    """Uniform over the grid, as in upstream's tests. On a large grid, most points then have no neighbour."""
+    """Draw uniformly, as upstream's tests do. On a large grid, most points then have no neighbour."""
     extents = _extents(problem).tolist()
     cells = stream.distinct(problem.points, prod(extents))
     return np.stack(np.unravel_index(cells, extents), axis=1).astype(np.int32)
 
 
 def neighbour_table(problem: Problem, indices: np.ndarray) -> np.ndarray:
-    """[tap, point]: the row of the point at that offset, or -1. It searches sorted cells and needs no map."""
+    """Entry [tap, point] is the row of the point at that offset, or -1. It searches sorted cells and needs no map."""
     cells, rows = _sorted_cells(problem, indices)
     cells_then_none = np.append(cells, NO_POINT)  # a search may end past the last cell
     table = np.full((problem.taps, problem.points), NO_POINT, np.int32)
@@ -84,7 +84,7 @@ def neighbour_table(problem: Problem, indices: np.ndarray) -> np.ndarray:
 
 
 def maps(problem: Problem, indices: np.ndarray) -> dict[str, Sparse]:
-    """One map from cell to row; for a large grid, one from (b, x, y) to a column and one from (column, z) to row."""
+    """A map leads from cell to row. A large grid has two: from (b, x, y) to a column, and from (column, z) to row."""
     cells, rows = _sorted_cells(problem, indices)
     size_x, size_y, size_z = problem.padded
     lines = problem.batch * size_x * size_y
@@ -105,7 +105,7 @@ def _map(size: int, *, at: np.ndarray, values: np.ndarray) -> Sparse:
 
 
 def _sorted_cells(problem: Problem, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The points' cells in the padded grid, ascending, and the row of each."""
+    """Return the points' cells in the padded grid, ascending, and the row of each."""
     extents = _extents(problem)
     outside = (indices < 0) | (indices >= extents)
     if outside.any():

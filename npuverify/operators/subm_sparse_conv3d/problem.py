@@ -42,9 +42,9 @@ class Problem:
 
     @property
     def table_name(self) -> str:
-        """The tensor that holds the neighbour table: an input with `with_key`, else an output."""
+        """The neighbour table is an input with `with_key`, and otherwise an output."""
         return "indices_offset" if self.with_key else "out_indices_offset"
 
     def mirror(self, tap: int) -> int:
-        """The tap at the opposite offset."""
+        """Return the tap at the opposite offset."""
         return self.taps - 1 - tap

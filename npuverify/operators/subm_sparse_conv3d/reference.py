@@ -35,7 +35,7 @@ class Convolution:
         self.has_random_weights = looks_random(self.weight, axis=1)
 
     def rows(self, table: np.ndarray) -> Expected:
-        """The output rows whose neighbours `table` lists, by [tap, row]."""
+        """Return the output rows whose neighbours `table` lists, by [tap, row]."""
         shape = (table.shape[1], self.problem.out_channels)
         value = np.zeros(shape)
         squares = np.zeros(shape, self.square_type)
@@ -49,12 +49,12 @@ class Convolution:
         return Expected(value, self._bound(value, squares, taps_found))
 
     def one_tap(self, points: np.ndarray, tap: int) -> Expected:
-        """feature[points] @ weight[tap]."""
+        """Compute feature[points] @ weight[tap]."""
         product, squares = self._product(points, tap)
         return Expected(product, self._bound(product, squares, taps=np.ones((1, 1), self.square_type)))
 
     def _product(self, points: np.ndarray, tap: int) -> tuple[np.ndarray, np.ndarray]:
-        """With the squares of its terms and its own: taps of one sign, then of the other, swell the running sum."""
+        """The squares include the product's own, since taps of one sign and then of the other swell the running sum."""
         feature = self.feature.take(points, axis=0).astype(self.square_type, copy=False)
         product = feature.astype(np.float64, copy=False) @ self.weight[tap]
         squares = np.square(feature, out=feature) @ self.weight_squares[tap]
@@ -79,7 +79,7 @@ class Convolution:
 
 
 def _add_to_rows(total: np.ndarray, rows: np.ndarray, terms: np.ndarray) -> None:
-    """total[rows] += terms, for ascending rows, in half the time."""
+    """This does `total[rows] += terms`, for ascending rows, in half the time."""
     if len(rows) == len(total):
         total += terms
         return

@@ -36,7 +36,7 @@ def contents(problem: Problem, plan: Plan, tensors: Inputs) -> dict[str, list[Wr
 
 
 def _surviving_pairs(problem: Problem, table: np.ndarray, share: Loop) -> Iterator[tuple[int, int, np.ndarray]]:
-    """For each tap that later ones do not overwrite wholly: the first row that it keeps, and the points from there."""
+    """Yield each tap that later ones do not overwrite wholly, its first surviving row, and the points from there."""
     overwritten = 0
     for tap in range(problem.taps - 1, problem.centre_tap, -1):
         own = share.start + np.flatnonzero(table[tap, share.start : share.stop] >= 0)

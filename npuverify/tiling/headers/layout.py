@@ -45,7 +45,7 @@ class HeaderStruct(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return struct.unpack(dumped.read(0, struct.nbytes).tobytes(), label)
 
     def unpack(self, raw: bytes, label: str) -> dict[str, Any]:
-        """Each field's number, or its list of them. `label` names the file. Padding at the end may be missing."""
+        """Read each field's number, or its list of them. `label` names the file. Padding at the end may be missing."""
         if len(raw) < max((field.end for field in self.fields), default=0):
             raise InputError(f"{label}: has {len(raw):,} bytes, and struct {self.name} has {self.nbytes:,}")
         values = {}
@@ -56,7 +56,7 @@ class HeaderStruct(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def numbers_by_name(values: dict[str, Any]) -> dict[str, Any]:
-    """With each element of an array under a name of its own, such as `dims[1]`."""
+    """Give each element of an array a name of its own, such as `dims[1]`."""
     numbers: dict[str, Any] = {}
     for name, value in values.items():
         if isinstance(value, list):

@@ -62,7 +62,7 @@ NUMBER_KINDS = {
 
 
 def read_header(reference: str) -> HeaderStruct:
-    """From `FILE.h`, or from `FILE.h:Struct` where the file has several tiling structs."""
+    """`reference` is `FILE.h`, or `FILE.h:Struct` where the file has several tiling structs."""
     file, _, wanted = (reference, "", "") if Path(reference).is_file() else reference.partition(":")
     header = CppHeader(Path(file))
     name = wanted or header.main_struct()
@@ -85,7 +85,7 @@ class CppHeader:
         self.structs = {struct.type.spelling: struct for struct in _structs_in(unit.cursor, unit.spelling)}
 
     def outermost_structs(self) -> list[str]:
-        """Those that are no part of another. If some have `Tiling` in their name, only those."""
+        """These are no part of another struct. If some have `Tiling` in their name, only those count."""
         parts = {part.get_usr() for struct in self.structs.values() for part in _needed_by(struct)[1:]}
         outermost = [name for name, struct in self.structs.items() if struct.get_usr() not in parts]
         for word in ("tilingdata", "tiling"):
@@ -195,7 +195,7 @@ def _structs_in(scope: Any, file: str) -> Iterator[Any]:
 
 
 def _structs_called(name: str, scope: Any) -> Iterator[Any]:
-    """Also in an included file, or through a typedef."""
+    """A struct may also lie in an included file, or be named through a typedef."""
     for child in scope.get_children():
         if child.kind in SCOPES:
             yield from _structs_called(name, child)
@@ -206,7 +206,7 @@ def _structs_called(name: str, scope: Any) -> Iterator[Any]:
 
 
 def _is_in_default_value(error: Any, declaration: Any) -> bool:
-    """As for `= UINT64_MAX`, which cannot change the layout."""
+    """An error in a default value, such as `= UINT64_MAX`, cannot change the layout."""
     for member in declaration.get_children():
         if member.kind is CursorKind.FIELD_DECL and member.location.offset < error.location.offset:
             between = _words_in(declaration, member.location.offset, error.location.offset)
@@ -216,7 +216,7 @@ def _is_in_default_value(error: Any, declaration: Any) -> bool:
 
 
 def _words_in(cursor: Any, start: int = 0, stop: int = MAX_BYTES) -> list[str]:
-    """Without the comments, which may be in any encoding."""
+    """Comments and literals are left out, since they may be in any encoding."""
     tokens = [token for token in cursor.get_tokens() if token.kind not in (TokenKind.COMMENT, TokenKind.LITERAL)]
     return [token.spelling for token in tokens if start <= token.location.offset < stop]
 
@@ -232,7 +232,7 @@ def _is_host_code(record: Any) -> bool:
 
 
 def _needed_by(struct: Any) -> list[Any]:
-    """The struct, and then every type and constant that its fields mention, however indirectly."""
+    """Return the struct, and then every type and constant that its fields mention, however indirectly."""
     needed = [struct]
     for declaration in needed:
         for child in declaration.get_children():
