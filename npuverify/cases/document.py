@@ -88,7 +88,7 @@ class Value(NamedTuple):
         return children
 
     def sequence(self) -> list["Value"]:
-        if not isinstance(self.data, list) or not self.data:
+        if not isinstance(self.data, list | tuple) or not self.data:
             self.reject("a list with at least one entry")
         nodes = self.node.value if self.node else [None] * len(self.data)
         return [
@@ -97,7 +97,7 @@ class Value(NamedTuple):
 
     def listed(self) -> list["Value"]:
         """Unlike a `sequence`, it may be empty. A value that is no list stands for a list of one."""
-        if not isinstance(self.data, list):
+        if not isinstance(self.data, list | tuple):
             return [self]
         return self.sequence() if self.data else []
 

@@ -1,6 +1,5 @@
 """A case's input tensors: from distributions or files, and made valid by the user's `prepare`."""
 
-import inspect
 import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -28,6 +27,7 @@ from npuverify.operators.function.calling import (
     grouped,
     member_names,
     members_now,
+    signature_of,
 )
 from npuverify.operators.function.libraries import default_arrays
 from npuverify.operators.function.wrappers import UPSTREAM, differentiable, forward_of
@@ -35,7 +35,7 @@ from npuverify.operators.interface import Tensor
 from npuverify.operators.registry import function_in_file
 from npuverify.operators.user_code import running_user_code
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # A `Case` calls into this module to learn the outputs of a function.
     from npuverify.cases.model import Case
 
 
@@ -186,10 +186,10 @@ def prepared(case: "Case", reference: str, inputs: Mapping[str, np.ndarray]) -> 
 
 
 def _taken_by(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
-    parameters = inspect.signature(function).parameters
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+    signature = signature_of(function)
+    if signature is None or any(one.kind is one.VAR_KEYWORD for one in signature.parameters.values()):
         return arguments
-    return {name: value for name, value in arguments.items() if name in parameters or name.startswith("arg")}
+    return {name: value for name, value in arguments.items() if name in signature.parameters or name.startswith("arg")}
 
 
 def _by_tensor(returned: Any, names: list[str], inputs: Mapping[str, Any]) -> dict[str, Any]:

@@ -47,3 +47,10 @@ def test_a_file_that_no_longer_imports_torch_gets_numpy_arrays(tmp_path):
     for body, arrays in (("import torch; return x * 2", "torch"), ("return x * 2", "numpy")):
         write(tmp_path / "golden.py", f"def double(x):\n    {body}\n")
         assert nv.load_case(case).operator.arrays == arrays
+
+
+def test_a_tuple_in_a_dict_is_read_as_a_list():
+    reference = nv.reference(lambda x: (x + 1, x * 2), outputs=("more", "twice"))
+    case = nv.load_case({"op": reference, "inputs": {"x": {"values": (1, 2)}}, "tags": ("a", "b")})
+    assert case.tags == ("a", "b")
+    assert {name: spec.shape for name, spec in case.output_specs.items()} == {"more": (2,), "twice": (2,)}

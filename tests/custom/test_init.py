@@ -5,6 +5,7 @@ import zipfile
 
 import pytest
 from custom.samples import ROOT
+from support import need, write
 
 
 def test_the_starter_operator_passes_gate_audit_and_conform(cli, tmp_path):
@@ -59,3 +60,10 @@ def test_the_template_ships_in_the_wheel(tmp_path, unavailable):
         unavailable(f"cannot build the wheel: {built.stderr}")
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert {f"npuverify/operators/template/{name}" for name in ("my_op.py", "cases.yaml")} <= set(wheel.namelist())
+
+
+def test_the_starter_case_of_a_module_has_the_inputs_of_its_forward(cli, tmp_path):
+    need("torch")
+    source = "import torch\nclass Net(torch.nn.Module):\n    def forward(self, x, gain):\n        return x * gain\n"
+    write(tmp_path / "net.py", f"{source}net = Net()\n")
+    assert "gain: {shape: [rows, cols]}" in cli("init", "--function", "net.py:net", "-o", "-")

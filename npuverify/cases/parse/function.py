@@ -194,7 +194,7 @@ def _tensor_settings(value: Value) -> Settings:
 def _parse_extents(value: Value, axes: Mapping[str, Any]) -> tuple[int | str, ...]:
     if not isinstance(value.data, list | tuple) or len(value.data) > MAX_AXES:
         value.reject(f"a list of up to {MAX_AXES} extents, such as [8, cols]. [] is a single number")
-    return tuple(_parse_extent(extent, axes) for extent in value._replace(data=list(value.data)).listed())
+    return tuple(_parse_extent(extent, axes) for extent in value.listed())
 
 
 def _parse_extent(value: Value, axes: Mapping[str, Any]) -> int | str:

@@ -243,7 +243,7 @@ def _parse_values(value: Value) -> Any:
         return value.data
     if hasattr(value.data, "tolist"):  # an array, in a case given as a dict
         return value.data.tolist()
-    if not isinstance(value.data, list):
+    if not isinstance(value.data, list | tuple):
         return value.number()
     items = [_parse_values(item) for item in value.listed()]
     if len({np.shape(item) for item in items}) > 1:
