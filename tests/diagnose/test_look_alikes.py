@@ -192,11 +192,11 @@ def test_no_alteration_is_tried_on_a_reference_that_has_changed():
     bench = add(tile=100)
     actual = bench.result(y=bench.inputs["y"][::-1])
     assert "No alteration" not in text_of(bench.diagnosis(actual))
-    edited = replace(bench, formula=lambda x, y: x + y[::-1], runs=0)
+    edited = replace(bench, formula=lambda x, y: x + y[::-1])
     bench.record = edited.record
     diagnosis = bench.diagnosis(actual)
     assert_says(diagnosis, "unknown", "it no longer gives the golden")
-    assert edited.runs == 1 and "Not every" not in text_of(diagnosis)
+    assert "Not every" not in text_of(diagnosis)
 
 
 @pytest.mark.parametrize(("layout", "shape"), [("NC1HWC0", (2, 20, 3, 5)), ("FRACTAL_NZ", (2, 20, 15))])
@@ -237,3 +237,18 @@ def test_a_constant_is_named_without_the_digits_that_rounding_gave_it(dtype, fau
     diagnosis = bench.diagnosis(actual)
     assert diagnosis.kind == kind
     assert re.search(re.escape(phrase) + r"(?!\.?\d)", text_of(diagnosis)), text_of(diagnosis)
+
+
+@pytest.mark.parametrize("density", [0.01, 0.03, 0.1])
+def test_sparse_errors_in_some_tiles_are_not_ragged(density):
+    bench = identity(32, 128, tile=1)
+    for seed in range(5):
+        actual = bench.result()
+        actual[[1, 10, 12, 27]] += (np.abs(normal(f"where {seed}", 4, 128)) < 1.25 * density) * normal("junk", 4, 128)
+        assert bench.diagnosis(actual).kind == "unknown"
+
+
+def test_one_wrong_index_fits_too_many_causes():
+    x = normal("x", 300)
+    golden = nv.expect(lambda x: x.argmax(), x)
+    assert {nv.compare(golden, np.int64(x.argmax() * 2 % 300 + off)).diagnosis.kind for off in (0, 1)} == {"unknown"}

@@ -5,7 +5,7 @@ Only the steps after an alteration are run again, and of each only the box that 
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from heapq import heappop, heappush
 from math import prod
 from typing import Any, NamedTuple
@@ -15,8 +15,8 @@ import numpy as np
 from npuverify.core.errors import InputError
 from npuverify.recording.steps import MOVING_KINDS, CannotRecord, Graph, Step, checked, leaf_value, reachable
 
-Box = tuple[range, ...]
-Change = Callable[[Step], Step]  # It gets a step whose operands are already altered, and returns what stands for it.
+Ranges = tuple[range, ...]  # They select a box of a step's result.
+Rewrite = Callable[[Step], Step]  # It gets a step whose operands are already altered, and returns what stands for it.
 
 # Work is counted in elements that are computed, so that a diagnosis is the same on every machine.
 STEP_WORK = 12_000  # What Python spends on one step would compute so many elements.
@@ -24,15 +24,16 @@ CALL_WORK = 250 * STEP_WORK  # A call of a reference that is not recorded costs 
 CALL_STEPS = 20  # and is taken to pass over its inputs and its output so many times.
 TERMS_FOR_AN_ELEMENT = 32  # A matrix product adds so many terms in the time of one element of another step.
 FIRST_LABEL = 2.0**40  # No constant that a step pads with is taken for the label of an element.
+CACHED = 1024  # A search asks for the same few boxes again and again.
 ELEMENTWISE = ("elementwise", "cast", "shift")
 REFUSALS = (InputError, CannotRecord, ArithmeticError, IndexError, RuntimeError, TypeError, ValueError)
 
 
-class _Cut(NamedTuple):
+class _BoxRule(NamedTuple):
     """How to compute a box of a step from boxes of its operands. An operand that it does not need has None."""
 
-    box: Box
-    needs: Sequence[Box | None]
+    box: Ranges
+    needs: Sequence[Ranges | None]
     run: Callable[..., np.ndarray]
 
 
@@ -43,7 +44,7 @@ class Replayer:
         self.values: dict[Step, np.ndarray] = {}
         self.users: dict[Step, list[Step]] = defaultdict(list)
         self.work = 0
-        self._moves: dict[Any, _Cut] = {}
+        self._moves: dict[Any, _BoxRule] = {}
         for step in self.steps:
             operands = [self.values[operand] for operand in step.operands] or [leaf_value(step, inputs)]
             self.values[step] = checked(step, step.run(*operands))
@@ -51,8 +52,8 @@ class Replayer:
             for operand in dict.fromkeys(step.operands):
                 self.users[operand].append(step)
 
-    def altered(self, changes: Mapping[Step, Change], box: Box | None = None) -> np.ndarray | None:
-        """A box of the output, or all of it. None if a step refuses what it then gets, such as an index."""
+    def altered(self, changes: Mapping[Step, Rewrite], box: Ranges | None = None) -> np.ndarray | None:
+        """Returns a box of the output, or all of it. It gives None if a step refuses what it gets, such as an index."""
         now: dict[Step, Step] = {}
         try:
             for step in sorted(reachable(changes, self.users.__getitem__), key=lambda step: step.number):
@@ -66,14 +67,14 @@ class Replayer:
                 now[step] = changes[step](current) if step in changes else current
             self.work += len(now) * STEP_WORK // 4
             output = now.get(self.output, self.output)
-            return self._evaluate(output, box or whole(output)) if output.shape == self.output.shape else None
+            return self._evaluate(output, box or _whole(output.shape)) if output.shape == self.output.shape else None
         except REFUSALS:
             return None
 
-    def _evaluate(self, output: Step, box: Box) -> np.ndarray:
+    def _evaluate(self, output: Step, box: Ranges) -> np.ndarray:
         wanted = {output: box}
         waiting = [(-output.number, output)]
-        cuts: dict[Step, _Cut] = {}
+        cuts: dict[Step, _BoxRule] = {}
         while waiting:
             _, step = heappop(waiting)
             if step in self.values:
@@ -87,11 +88,10 @@ class Replayer:
 
         found: dict[Step, np.ndarray] = {}
 
-        def read(step: Step, box: Box) -> np.ndarray:
-            values, held = (self.values[step], whole(step)) if step in self.values else (found[step], cuts[step].box)
-            return np.asarray(
-                values[tuple(slice(at.start - of.start, at.stop - of.start) for at, of in zip(box, held))]
-            )
+        def read(step: Step, box: Ranges) -> np.ndarray:
+            is_kept = step in self.values
+            values, held = (self.values[step], _whole(step.shape)) if is_kept else (found[step], cuts[step].box)
+            return values if box == held else np.asarray(values[_slices(box, held)])
 
         for step, cut in reversed(cuts.items()):
             shape = tuple(map(len, cut.box))
@@ -103,29 +103,29 @@ class Replayer:
             found[step] = result
         return read(output, box)
 
-    def _cut(self, step: Step, box: Box) -> _Cut:
-        everything = whole(step)
+    def _cut(self, step: Step, box: Ranges) -> _BoxRule:
         operands = step.operands
         if step.kind in ELEMENTWISE:
-            return _Cut(box, [_broadcast(operand.shape, box) for operand in operands], step.run)
+            return _BoxRule(box, [_broadcast(operand.shape, box) for operand in operands], step.run)
         if step.axes and len(operands) == 1:
             return _cut_across(step, box)
         if step.name == "matmul" and min(len(operand.shape) for operand in operands) >= 2:
             left, right = (operand.shape for operand in operands)
             terms = range(left[-1])
             needs = [_broadcast(left, (*box[:-1], terms)), _broadcast(right, (*box[:-2], terms, box[-1]))]
-            return _Cut(box, needs, step.run)
+            return _BoxRule(box, needs, step.run)
+        everything = _whole(step.shape)
         has_fixed_places = all(operands[place] in self.values for place in step.positions)
         if step.kind in MOVING_KINDS and box != everything and has_fixed_places:
             key = step.run, box, *(operands[place] for place in step.positions)
             if key not in self._moves:
                 self._moves[key] = self._cut_move(step, box)
             return self._moves[key]
-        return _Cut(everything, [whole(operand) for operand in operands], step.run)
+        return _BoxRule(everything, [_whole(operand.shape) for operand in operands], step.run)
 
-    def _cut_move(self, step: Step, box: Box) -> _Cut:
+    def _cut_move(self, step: Step, box: Ranges) -> _BoxRule:
         labels = self.labels(step)[np.ix_(*box)]
-        needs: list[Box | None] = []
+        needs: list[Ranges | None] = []
         copies = []
         first = FIRST_LABEL
         for place, operand in enumerate(step.operands):
@@ -145,10 +145,10 @@ class Replayer:
                 result[is_copied] = operand[source]
             return result
 
-        return _Cut(box, needs, run)
+        return _BoxRule(box, needs, run)
 
     def labels(self, step: Step) -> np.ndarray:
-        """What a step that moves elements makes of their labels. Anything below `FIRST_LABEL` is its own padding."""
+        """Runs a step that moves elements on their labels. Anything below `FIRST_LABEL` is its own padding."""
         operands = []
         first = FIRST_LABEL
         for place, operand in enumerate(step.operands):
@@ -167,23 +167,30 @@ def work_of(step: Step, elements: int) -> int:
     return STEP_WORK + elements * (1 + step.terms // TERMS_FOR_AN_ELEMENT)
 
 
-def whole(step: Step) -> Box:
-    return tuple(map(range, step.shape))
+@lru_cache(maxsize=CACHED)
+def _whole(shape: tuple[int, ...]) -> Ranges:
+    return tuple(map(range, shape))
 
 
-def _union(one: Box, other: Box) -> Box:
+@lru_cache(maxsize=CACHED)
+def _slices(box: Ranges, held: Ranges) -> tuple[slice, ...]:
+    return tuple(slice(at.start - of.start, at.stop - of.start) for at, of in zip(box, held))
+
+
+def _union(one: Ranges, other: Ranges) -> Ranges:
     if one == other:
         return one
     return tuple(range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(one, other))
 
 
-def _broadcast(shape: tuple[int, ...], box: Box) -> Box:
-    """The part of an operand of this shape that the box reads."""
+@lru_cache(maxsize=CACHED)
+def _broadcast(shape: tuple[int, ...], box: Ranges) -> Ranges:
+    """Returns the part of an operand of this shape that the box reads."""
     return tuple(range(1) if extent == 1 else at for extent, at in zip(shape, box[len(box) - len(shape) :]))
 
 
-def _cut_across(step: Step, box: Box) -> _Cut:
-    """For a step that works along some axes, and treats all positions on the others alike."""
+def _cut_across(step: Step, box: Ranges) -> _BoxRule:
+    """The step works along some axes, and treats all positions on the others alike."""
     shape = step.operands[0].shape
     keeps_axes = len(step.shape) == len(shape)
     if keeps_axes:
@@ -192,4 +199,4 @@ def _cut_across(step: Step, box: Box) -> _Cut:
     need = tuple(range(extent) if axis in step.axes else next(others) for axis, extent in enumerate(shape))
     # The `run` of a recorded sum insists on its whole shape.
     run: Any = partial(np.mean if step.name == "mean" else np.sum, axis=step.axes) if step.kind == "sum" else step.run
-    return _Cut(box, [need], run)
+    return _BoxRule(box, [need], run)

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from npuverify.core import words
-from npuverify.diagnose.findings import Kind
-from npuverify.diagnose.formula.operations import REDUCTIONS, is_reduction
-from npuverify.diagnose.formula.replay import FIRST_LABEL, Change
+from npuverify.diagnose.findings import CLEAR_ACCUMULATOR, Kind
+from npuverify.diagnose.formula.operations import REDUCTIONS
+from npuverify.diagnose.formula.replay import FIRST_LABEL, Rewrite
 from npuverify.diagnose.formula.sites import (
     Alteration,
     Formula,
@@ -16,6 +16,7 @@ from npuverify.diagnose.formula.sites import (
     along,
     each,
     holding,
+    is_reduction,
     name_of,
     on_operand,
     operation_of,
@@ -23,7 +24,7 @@ from npuverify.diagnose.formula.sites import (
 from npuverify.recording.steps import Step
 from npuverify.tiling.loops import align
 
-Span = Callable[[int], range]  # It gives positions on an axis of some length, which may differ from pass to pass.
+TermRange = Callable[[int], range]  # It gives positions on an axis of some length, which may differ from pass to pass.
 
 TILE_LENGTHS = tuple(1 << power for power in range(3, 15))
 MAX_BLOCKS = 9  # If an axis has more blocks of some length, only those at its ends are tried.
@@ -31,18 +32,17 @@ MAX_ODD_COUNT = 32  # Up to so many terms are missing at the end, where no lengt
 CORE_COUNTS = (1, 2, 4, 8, 16, 20, 24, 32, 40, 48)  # So far apart are the rows of one core, if they are dealt in turn.
 
 CHECK_BOUNDS = "Check the bounds of the loop along that axis, and the length and mask of its last step."
-CLEAR_ACCUMULATOR = "Run a shape with one tile for each core. If that passes, clear the accumulator for each tile."
 
 
 def tile_lengths(extent: int) -> list[int]:
-    """Those into which a kernel is likely to cut an axis, the longest first."""
+    """Returns those into which a kernel is likely to cut an axis, the longest first."""
     shares = [extent // parts for parts in (2, 3, 4, 8) if extent % parts == 0]
     singles = [1] if extent <= MAX_BLOCKS else []
     return sorted({length for length in (*TILE_LENGTHS, *shares, *singles) if length < extent}, reverse=True)
 
 
 def ends_missing(formula: Formula) -> Iterator[Alteration]:
-    def spans(extent: int) -> Iterator[Span]:
+    def spans(extent: int) -> Iterator[TermRange]:
         yield from (partial(_last, 1), partial(_block, 1, 0))
         for length in tile_lengths(extent):
             yield partial(_tail, length)
@@ -53,7 +53,7 @@ def ends_missing(formula: Formula) -> Iterator[Alteration]:
 
 
 def blocks_miscounted(formula: Formula) -> Iterator[Alteration]:
-    def spans(extent: int) -> Iterator[Span]:
+    def spans(extent: int) -> Iterator[TermRange]:
         for length in dict.fromkeys([*tile_lengths(extent), 1]):
             count = -(-extent // length)
             for number in range(count) if count <= MAX_BLOCKS else (0, count - 1):
@@ -63,7 +63,7 @@ def blocks_miscounted(formula: Formula) -> Iterator[Alteration]:
 
 
 def odd_ends_missing(formula: Formula) -> Iterator[Alteration]:
-    def spans(extent: int) -> Iterator[Span]:
+    def spans(extent: int) -> Iterator[TermRange]:
         yield from (partial(_last, count) for count in range(2, min(extent, MAX_ODD_COUNT)))
         yield from (partial(_block, count, 0) for count in range(2, min(extent, MAX_BLOCKS)))
 
@@ -91,7 +91,7 @@ def _after_first(length: int, extent: int) -> range:
 
 
 def _with_spans(
-    formula: Formula, spans: Callable[[int], Iterator[Span]], factors: tuple[int, ...]
+    formula: Formula, spans: Callable[[int], Iterator[TermRange]], factors: tuple[int, ...]
 ) -> Iterator[Alteration]:
     for site, place, axis in _summed_axes(formula):
         step = site.step
@@ -114,7 +114,7 @@ def _with_spans(
 
 
 def _summed_axes(formula: Formula) -> Iterator[tuple[Site, int, int]]:
-    """Each with the place of an operand, and an axis of it. Where that is not known, any may be summed."""
+    """Yields each sum with the place of an operand and an axis of it. Where the axis is not known, it yields all."""
     for site in formula.sites:
         step = site.step
         if is_reduction(step) or step.kind in ("scan", "pick"):
@@ -122,7 +122,7 @@ def _summed_axes(formula: Formula) -> Iterator[tuple[Site, int, int]]:
         elif step.name in ("matmul", "mm", "bmm", "_int_mm"):
             found = [(0, len(step.operands[0].shape) - 1)]
         elif step.kind in ("product", "scatter_sum", "window_mean") or step.name == "reference":
-            places = [at for at, one in enumerate(step.operands) if at not in step.positions and is_value(one, step)]
+            places = [at for at, one in enumerate(step.operands) if at not in step.positions and _is_value(one, step)]
             places.sort(key=lambda at: step.operands[at].size)
             found = [(at, axis) for at in places for axis in reversed(range(len(step.operands[at].shape)))]
         else:
@@ -130,12 +130,12 @@ def _summed_axes(formula: Formula) -> Iterator[tuple[Site, int, int]]:
         yield from ((site, at, axis) for at, axis in found if step.operands[at].shape[axis] > 1)
 
 
-def is_value(operand: Step, step: Step) -> bool:
+def _is_value(operand: Step, step: Step) -> bool:
     """An integer that goes into a reference which is not recorded may be an index."""
     return operand.kind != "constant" and (operand.type.is_float or step.name != "reference")
 
 
-def _weighted(axis: int, span: Span, factor: int, nothing: float, terms: Step) -> Step:
+def _weighted(axis: int, span: TermRange, factor: int, nothing: float, terms: Step) -> Step:
     positions = span(terms.shape[axis])
 
     def run(values: np.ndarray) -> np.ndarray:
@@ -150,10 +150,8 @@ def _weighted(axis: int, span: Span, factor: int, nothing: float, terms: Step) -
 def not_carried(formula: Formula) -> Iterator[Alteration]:
     """Each block of a row is reduced or scanned on its own. A row's statistics are also altered all together."""
     sites = [site for site in formula.sites if _keeps_its_axis(site.step)]
-    groups = [[site] for site in sites] + [sites] * (
-        len({site.step.operands[0].shape for site in sites}) == 1 < len(sites)
-    )
-    for group in groups:
+    are_of_one_row = len({site.step.operands[0].shape for site in sites}) == 1 < len(sites)
+    for group in [[site] for site in sites] + [sites] * are_of_one_row:
         step = group[0].step
         site = formula.site(*(one for member in group for one in member.steps))
         what = " and ".join(dict.fromkeys(operation_of(member.step) for member in group))
@@ -172,7 +170,7 @@ def _keeps_its_axis(step: Step) -> bool:
 
 
 def _over(step: Step, axis: int, terms: np.ndarray) -> np.ndarray:
-    """What a reduction or a scan makes of these terms, for each of them."""
+    """Returns what a reduction or a scan makes of these terms, for each of them."""
     if step.kind == "scan":
         return terms.cumsum(axis)
     reduce = next(function for name, function in REDUCTIONS.items() if name in step.name)
@@ -183,8 +181,10 @@ def _by_blocks(length: int, step: Step) -> Step:
     (axis,) = step.axes
 
     def run(terms: np.ndarray) -> np.ndarray:
-        blocks = np.split(terms, range(length, terms.shape[axis], length), axis)
-        return np.concatenate([_over(step, axis, block) for block in blocks], axis)
+        whole, tail = np.split(terms, [terms.shape[axis] // length * length], axis)
+        blocks = whole.reshape(*terms.shape[:axis], -1, length, *terms.shape[axis + 1 :])
+        parts = [_over(step, axis + 1, blocks).reshape(whole.shape), _over(step, axis, tail) if tail.size else tail]
+        return np.concatenate(parts, axis)
 
     return along(run, step.operands[0], axis)
 
@@ -233,9 +233,8 @@ def padding_included(formula: Formula) -> Iterator[Alteration]:
                 for depth, from_next_row in [*fills, (fills[0][0], True)] if padded > extent else ():
                     held = "the start of the next row" if from_next_row else "zeros"
                     source = name_of(_chain(step.operands[0])[depth])
-                    says = (
-                        f"{source} padded from {extent:,} to {padded:,} elements for {operation_of(step)}, with {held}"
-                    )
+                    lengths = f"from {extent:,} to {padded:,} elements"
+                    says = f"{source} padded {lengths} for {operation_of(step)}, with {held}"
                     yield site.altered(Kind.TERM_EXTRA, says, partial(_with_padding, length, depth, from_next_row))
         if step.kind == "move" and "pad" in step.name and len(step.operands) == 1:
             is_padding = formula.replayer.labels(step) < FIRST_LABEL
@@ -244,7 +243,7 @@ def padding_included(formula: Formula) -> Iterator[Alteration]:
 
 
 def _chain(terms: Step) -> list[Step]:
-    """The terms, and the steps of their shape from which they are computed element by element."""
+    """Returns the terms, and the steps of their shape from which they are computed element by element."""
     earlier = [one for one in terms.data if one.shape == terms.shape and one.kind != "constant"]
     return [terms, *_chain(earlier[0])] if earlier and terms.kind in ("elementwise", "cast") else [terms]
 
@@ -309,7 +308,7 @@ def not_cleared(formula: Formula) -> Iterator[Alteration]:
                 yield site.altered(Kind.ACCUMULATED, says, _running(combine, axis, apart), CLEAR_ACCUMULATOR)
 
 
-def _running(combine: np.ufunc, axis: int, apart: int) -> Change:
+def _running(combine: np.ufunc, axis: int, apart: int) -> Rewrite:
     def run(values: np.ndarray) -> np.ndarray:
         values = values.copy()
         rows = values.swapaxes(0, axis)

@@ -10,8 +10,8 @@ from npuverify.comparison import caveats, outcome
 from npuverify.comparison.tensor import TensorResult
 from npuverify.core import words
 from npuverify.core.tensor import Spec
-from npuverify.diagnose.findings import Findings
-from npuverify.report.verdict import CaseVerdict, Diagnosis, TensorVerdict
+from npuverify.diagnose.findings import Diagnosis
+from npuverify.report.verdict import CaseVerdict, TensorVerdict
 from npuverify.report.wording.generated import case_warning_text
 from npuverify.run.judge.judgement import (
     Judgement,
@@ -41,10 +41,7 @@ NO_TILING_FOR_SPLIT = "No core is named: the split uses fields of the tiling str
 
 
 def verdict_of(judgement: Judgement) -> CaseVerdict:
-    tensors = {
-        tensor.label: tensor_verdict(tensor, _diagnosis(tensor.findings) if tensor.findings else None)
-        for tensor in judgement.tensors
-    }
+    tensors = {tensor.label: tensor_verdict(tensor) for tensor in judgement.tensors}
     tiling = [tiling_verdict(judgement.tiling)] if judgement.tiling else []
     verdict = CaseVerdict(
         name=judgement.name,
@@ -61,7 +58,7 @@ def verdict_of(judgement: Judgement) -> CaseVerdict:
     failed = [tensors[tensor.label] for tensor in judgement.failed]
     inputs = [tensor for tensor in failed if tensor.role == "input"]
     failed = [*inputs, *(struct for struct in tiling if struct.mismatches), *failed[len(inputs) :]]
-    races = {name: _diagnosis(found) for name, found in judgement.repeats.races.items()} if judgement.repeats else {}
+    races = judgement.repeats.races if judgement.repeats else {}
     diagnosis = next(iter(races.values()), failed[0].diagnosis if failed else None)
     summary = [
         *(_repeat_lines(judgement.repeats, races) if judgement.repeats else ()),
@@ -78,12 +75,6 @@ def _fields_text(values: Mapping[str, Any]) -> str:
     if len(shown) > MAX_FIELDS_SHOWN:
         shown[MAX_FIELDS_SHOWN:] = [f"and {len(shown) - MAX_FIELDS_SHOWN:,} more"]
     return " ".join(shown)
-
-
-def _diagnosis(findings: Findings) -> Diagnosis:
-    from npuverify.report.wording.diagnosis import diagnosis_of  # a passing run never pays for this import
-
-    return diagnosis_of(findings)
 
 
 def _repeat_lines(repeats: Repeats, races: Mapping[str, Diagnosis]) -> Iterator[str]:
@@ -141,7 +132,7 @@ def _notes(judgement: Judgement) -> Iterator[str]:
         yield USERS_SPLIT if judgement.plan.is_from_split else OPERATORS_SPLIT.format(operator=judgement.operator)
 
 
-def tensor_verdict(tensor: TensorJudgement, diagnosis: Diagnosis | None) -> TensorVerdict:
+def tensor_verdict(tensor: TensorJudgement) -> TensorVerdict:
     result = tensor.result
     warnings = [_caveat_text(caveat, result.tolerance.rule) for caveat in result.caveats]
     if tensor.reading_doubt:
@@ -160,7 +151,7 @@ def tensor_verdict(tensor: TensorJudgement, diagnosis: Diagnosis | None) -> Tens
         worst=result.worst,
         statistics=result.statistics,
         warnings=tuple(warnings),
-        diagnosis=diagnosis,
+        diagnosis=tensor.diagnosis,
         grade=result.grade,
         is_estimated=result.method == "estimated" and result.tolerance.rule == "bound",
     )
