@@ -1,7 +1,4 @@
-"""Reading a YAML file within limits on its size. Each value remembers its file, line and key, for any complaint.
-
-A Chinese keyboard types characters that look like YAML's punctuation, and web pages and chats paste them.
-"""
+"""Reading a YAML file within limits on its size. Each value remembers its file, line and key, for any complaint."""
 
 import re
 import reprlib
@@ -23,6 +20,7 @@ MAX_VALUES = 1_000_000  # once every alias is written out
 TOO_DEEP = f"nested deeper than the {MAX_DEPTH} levels accepted"
 FREE_TEXT = re.compile(r"""(^|[ \t])#.*|"[^"]*"|'[^']*'|\b(note|known_failure): .*""")
 
+# A Chinese keyboard types these in place of YAML's punctuation, and web pages and chats paste them.
 LOOK_ALIKES = {
     "\uff0c": ("a full-width comma", "an ASCII comma"),
     "\u3001": ("an ideographic comma", "an ASCII comma"),
@@ -56,7 +54,7 @@ class Value(NamedTuple):
 
     @property
     def folder(self) -> Path:
-        """What paths in this value are relative to."""
+        """Paths in this value are relative to this folder."""
         return self.file.parent if self.file else Path()
 
     def fail(self, problem: str) -> NoReturn:
@@ -84,37 +82,38 @@ class Value(NamedTuple):
         for name, data in self.data.items():
             key_node, node = nodes.get(name, (self.node, None))
             key = f"{self.key}.{name}" if self.key else str(name)
-            children[str(name)] = self._replace(data=data, node=node, key=key, line=self._line_of(key_node))
+            children[str(name)] = self._replace(data=data, node=node, key=key, line=_line_of(key_node, self.line))
         if keys is not None:
             check_keys(children, keys)
         return children
 
     def sequence(self) -> list["Value"]:
-        if not isinstance(self.data, list) or not self.data:
+        if not isinstance(self.data, list | tuple) or not self.data:
             self.reject("a list with at least one entry")
         nodes = self.node.value if self.node else [None] * len(self.data)
-        return [self._replace(data=data, node=node, line=self._line_of(node)) for data, node in zip(self.data, nodes)]
+        return [
+            self._replace(data=data, node=node, line=_line_of(node, self.line)) for data, node in zip(self.data, nodes)
+        ]
 
     def listed(self) -> list["Value"]:
-        """The entries of a list, which may be empty. A value that is no list stands for a list of one."""
-        if not isinstance(self.data, list):
+        """Unlike a `sequence`, it may be empty. A value that is no list stands for a list of one."""
+        if not isinstance(self.data, list | tuple):
             return [self]
         return self.sequence() if self.data else []
 
     def text(self) -> str:
-        """As typed: `007` stays `007`."""
+        """The text is kept as it was typed: `007` stays `007`."""
         if self.data is None or isinstance(self.data, dict | list | set | bytes) or not str(self.data).strip():
             self.reject("text")
         return self.node.value if self.node else str(self.data)
 
     def plain_text(self) -> str:
-        """Text in which a look-alike of YAML's punctuation was probably meant as punctuation, unless it is quoted."""
+        """Outside quotes, a look-alike of YAML's punctuation is refused, since it was probably meant as punctuation."""
         if self.node and not self.node.style and look_alike_advice(self.text()):
             self.fail(f"{self.text()!r} is read as one piece of text. Put it in quotes if that is meant")
         return self.text()
 
     def path(self) -> str:
-        """Absolute."""
         return str((self.folder / self.text()).absolute())
 
     def flag(self) -> bool:
@@ -137,15 +136,13 @@ class Value(NamedTuple):
         return number
 
     def whole(self) -> Any:
-        """The data, with `1e3` and `8.0` as the integers that they are."""
+        """Return the data, with `1e3` and `8.0` as the integers that they are."""
         return _whole(self.data)
 
     def _as_typed(self) -> str:
-        """The key, and the value unless it is a mapping, whose free text may well hold any punctuation."""
-        return self.key if isinstance(self.data, dict) else f"{self.key} {_flat_text(self.data)}"
-
-    def _line_of(self, node: Any) -> int:
-        return line_of(node) if node else self.line
+        """A mapping's values are left out, since its free text may well hold any punctuation."""
+        items = self.data if isinstance(self.data, list) else [self.data]
+        return " ".join([self.key, *(item for item in items if isinstance(item, str))])
 
 
 Settings = dict[str, Value]
@@ -159,14 +156,48 @@ def check_keys(settings: Settings, keys: Iterable[str]) -> None:
             value.fail(f"unknown key{advice}. {choices(name, keys)}")
 
 
-def line_of(node: Any) -> int:
-    return node.start_mark.line + 1
+def read_documents(path: Path) -> list[Value]:
+    """Empty documents are left out."""
+    from ruamel.yaml import YAML, YAMLError
+
+    raw = _read_bytes(path)
+    yaml = YAML(typ="safe", pure=True)
+    documents = []
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about anchors that are defined twice, which YAML allows
+            for node in yaml.compose_all(raw):
+                _check_node(path, node, depth=1, sizes={})
+                data = yaml.constructor.construct_document(node)
+                documents.append(Value(data=data, file=path, node=node, line=_line_of(node)))
+    except RecursionError:
+        raise InputError(f"{path}: {TOO_DEEP}") from None
+    except (YAMLError, ValueError, TypeError, KeyError, AssertionError) as error:  # the parser lets the last four out
+        raise InputError(_syntax_message(path, raw, error)) from None
+    return [document for document in documents if document.data is not None]
 
 
-def _flat_text(data: Any) -> str:
-    if isinstance(data, list):
-        return " ".join(item for item in data if isinstance(item, str))
-    return data if isinstance(data, str) else ""
+def parse_inline(text: str) -> Any:
+    """Read one value, as it is typed on a command line."""
+    from ruamel.yaml import YAML, YAMLError
+
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, ValueError, TypeError, RecursionError):
+        raise InputError(f"{text!r} is not valid YAML{look_alike_advice(text)}") from None
+
+
+def look_alike_advice(text: str, where: str = "It") -> str:
+    """Return the end of a message about this text, or nothing if the text holds no look-alike."""
+    for character in text:
+        if character in LOOK_ALIKES:
+            name, replacement = LOOK_ALIKES[character]
+            return f". {where} has {name} (U+{ord(character):04X}): replace that with {replacement}"
+    return ""
+
+
+def _line_of(node: Any, default: int = 0) -> int:
+    return node.start_mark.line + 1 if node else default
 
 
 def _whole(data: Any) -> Any:
@@ -179,34 +210,6 @@ def _whole(data: Any) -> Any:
     return data
 
 
-class _Size(NamedTuple):
-    """Of a node and all that lies under it, with aliases expanded."""
-
-    values: int
-    levels: int
-
-
-def read_documents(path: Path) -> list[Value]:
-    """Those that are not empty."""
-    from ruamel.yaml import YAML, YAMLError
-
-    raw = _read_bytes(path)
-    yaml = YAML(typ="safe", pure=True)
-    documents = []
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about anchors that are defined twice, which YAML allows
-            for node in yaml.compose_all(raw):
-                _check_node(path, node, depth=1, sizes={})
-                data = yaml.constructor.construct_document(node)
-                documents.append(Value(data=data, file=path, node=node, line=line_of(node)))
-    except RecursionError:
-        raise InputError(f"{path}: {TOO_DEEP}") from None
-    except (YAMLError, ValueError, TypeError, KeyError, AssertionError) as error:  # the parser lets the last four out
-        raise InputError(_syntax_message(path, raw, error)) from None
-    return [document for document in documents if document.data is not None]
-
-
 def _read_bytes(path: Path) -> bytes:
     with path.open("rb") as file:
         raw = file.read(MAX_BYTES + 1)
@@ -217,10 +220,17 @@ def _read_bytes(path: Path) -> bytes:
     return raw
 
 
+class _Size(NamedTuple):
+    """This measures a node and all that lies under it, with aliases expanded."""
+
+    values: int
+    levels: int
+
+
 def _check_node(path: Path, node: Any, *, depth: int, sizes: dict[int, _Size]) -> _Size:
     """`sizes` holds the nodes seen so far, so that an alias is measured without being expanded."""
     if depth > MAX_DEPTH:
-        raise InputError(f"{path}:{line_of(node)}: {TOO_DEEP}")
+        raise InputError(f"{path}:{_line_of(node)}: {TOO_DEEP}")
     if id(node) not in sizes:
         children = [_check_node(path, child, depth=depth + 1, sizes=sizes) for child in _children(node)]
         values = 1 + sum(child.values for child in children)
@@ -230,9 +240,9 @@ def _check_node(path: Path, node: Any, *, depth: int, sizes: dict[int, _Size]) -
             _check_unique_keys(path, node)
     size = sizes[id(node)]
     if depth + size.levels - 1 > MAX_DEPTH:
-        raise InputError(f"{path}:{line_of(node)}: {TOO_DEEP}")
+        raise InputError(f"{path}:{_line_of(node)}: {TOO_DEEP}")
     if size.values > MAX_VALUES:
-        raise InputError(f"{path}:{line_of(node)}: aliases expand past the {MAX_VALUES:,} values accepted")
+        raise InputError(f"{path}:{_line_of(node)}: aliases expand past the {MAX_VALUES:,} values accepted")
     return size
 
 
@@ -249,8 +259,8 @@ def _check_unique_keys(path: Path, mapping: Any) -> None:
         if key.id != "scalar":
             continue
         if key.value in lines:
-            raise InputError(f"{path}:{line_of(key)}: duplicate key {key.value!r}, first on line {lines[key.value]}")
-        lines[key.value] = line_of(key)
+            raise InputError(f"{path}:{_line_of(key)}: duplicate key {key.value!r}, first on line {lines[key.value]}")
+        lines[key.value] = _line_of(key)
 
 
 def _syntax_message(path: Path, raw: bytes, error: Any) -> str:
@@ -277,23 +287,4 @@ def _look_alikes_near(raw: bytes, error: Any) -> str:
         advice = look_alike_advice(FREE_TEXT.sub("", lines[number]), where=f"Line {number + 1}")
         if advice:
             return advice
-    return ""
-
-
-def parse_inline(text: str) -> Any:
-    """One value, as it is typed on a command line."""
-    from ruamel.yaml import YAML, YAMLError
-
-    try:
-        return YAML(typ="safe", pure=True).load(text)
-    except (YAMLError, ValueError, TypeError, RecursionError):
-        raise InputError(f"{text!r} is not valid YAML{look_alike_advice(text)}") from None
-
-
-def look_alike_advice(text: str, where: str = "It") -> str:
-    """The end of a message about this text. Empty if it holds no look-alike."""
-    for character in text:
-        if character in LOOK_ALIKES:
-            name, replacement = LOOK_ALIKES[character]
-            return f". {where} has {name} (U+{ord(character):04X}): replace that with {replacement}"
     return ""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from math import prod
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -75,7 +75,7 @@ class Store(NamedTuple):
             np.add.at(self.target.reshape(-1), self.positions().reshape(-1), self.values.reshape(-1))
 
     def positions(self) -> np.ndarray:
-        """The flat position in `target` of each value."""
+        """Return the flat position in `target` of each value."""
         shape = self.target.shape
         if self.where and all(map(_is_positions, self.where)):  # whole rows: the common case, and a quick one
             rows = np.ravel_multi_index(self.where, shape[: len(self.where)])
@@ -91,15 +91,7 @@ class Store(NamedTuple):
         return np.asarray(positions)
 
 
-def _is_positions(part: Any) -> bool:
-    """Whether one part of an index is whole numbers, and not a slice or a mask."""
-    return np.asarray(part).dtype.kind in "iu"
-
-
-class Hook(Protocol):
-    """Sees every store, and may change or swallow it."""
-
-    def __call__(self, store: Store, /) -> Store | None: ...
+Hook = Callable[[Store], Store | None]  # It sees every store, and may change or swallow it.
 
 
 @dataclass(repr=False, eq=False)
@@ -153,20 +145,6 @@ class Global:
         return where
 
 
-def _range_of(positions: np.ndarray) -> tuple[int, int]:
-    if positions.dtype == bool:  # a mask, whose length NumPy checks
-        return 0, 0
-    return (positions.min(), positions.max() + 1) if positions.size else (0, 0)
-
-
-class Placement(NamedTuple):
-    """Where the copies of a buffer lie in UB, in bytes."""
-
-    offset: int
-    pitch: int
-    copies: int
-
-
 @dataclass
 class Core:
     """One vector core: its own UB, which starts as junk and persists from tile to tile, and the shared GM."""
@@ -179,12 +157,10 @@ class Core:
 
     def __post_init__(self) -> None:
         self._ub = junk((self.plan.ub_used,), np.dtype(np.uint8))
-        self._buffers = {
-            buffer.name: Placement(offset, buffer.pitch, buffer.copies) for offset, buffer in self.plan.ub_map()
-        }
+        self._buffers = {buffer.name: (offset, buffer.pitch, buffer.copies) for offset, buffer in self.plan.ub_map()}
 
     def gm(self, name: str, *shape: int, cast: str | None = None) -> Global:
-        """An input, output or workspace region, viewed as `shape` if one is given.
+        """Return an input, output or workspace region, viewed as `shape` if one is given.
 
         `cast` is for an input or output that the host converts to that dtype before the launch. From the first use on,
         all cores see it so. An output is rounded to its own dtype once, after the launch.
@@ -201,7 +177,7 @@ class Core:
         return Global(name, array.reshape(shape) if shape else array, self.tile, self.send)
 
     def ub(self, name: str, *shape: int, dtype: str = "float32", turn: int | None = None) -> np.ndarray:
-        """The start of a UB buffer, with whatever it holds. `turn` picks the copy; by default the tile's number."""
+        """Return the start of a UB buffer, as it is. `turn` picks the copy, and is by default the tile's number."""
         array_type = DTYPES[dtype].numpy if dtype in DTYPES else np.dtype(dtype)
         return self._view(name, shape, array_type, turn)
 
@@ -222,9 +198,20 @@ class Core:
         return np.ndarray(shape, array_type, self._ub, offset + copy * pitch)
 
 
+def _is_positions(part: Any) -> bool:
+    """A slice and a mask are no positions."""
+    return np.asarray(part).dtype.kind in "iu"
+
+
+def _range_of(positions: np.ndarray) -> tuple[int, int]:
+    if positions.dtype == bool:  # a mask, whose length NumPy checks
+        return 0, 0
+    return (positions.min(), positions.max() + 1) if positions.size else (0, 0)
+
+
 @lru_cache(maxsize=64)
 def _stand_in(shape: tuple[int, ...]) -> np.ndarray:
-    """An array that takes no memory. Indexing it gives the shape of a store, and loads no data."""
+    """This array takes no memory. Indexing it gives the shape of a store, and loads no data."""
     return np.broadcast_to(False, shape)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from npuverify.bounds.declared import U32
 from npuverify.core.expected import Expected
 from npuverify.operators.interface import Inputs, Written
-from npuverify.operators.msda.cooperation import Exchange, exchange_of, full_rounds
+from npuverify.operators.msda.emulator import Exchange, exchange_of, full_rounds
 from npuverify.operators.msda.layout import FLAG_BYTES, FLAG_PLANES, Layout
 from npuverify.operators.msda.problem import Problem
 from npuverify.operators.msda.sampling import Samples, locate_samples
@@ -36,7 +36,7 @@ def contents(problem: Problem, plan: Plan, tensors: Inputs) -> dict[str, list[Wr
 
 
 def _cell_is_certain(samples: Samples) -> np.ndarray:
-    """False where a correct kernel may choose the next cell. What follows from the cell is then undefined."""
+    """Near a pixel centre a correct kernel may choose the next cell. What follows from the cell is then undefined."""
     near_level = (samples.at > -2) & (samples.at < samples.size + 1)
     near_centre = np.abs(samples.at - np.rint(samples.at)) <= COORDINATE_ROUNDINGS * U32 * (samples.size + 2)
     return ~(near_level & near_centre).any(axis=0)

@@ -3,10 +3,11 @@
 import numpy as np
 
 from npuverify.emulator.memory import Core
-from npuverify.operators.msda.layout import LANES, next_power_of_two
+from npuverify.operators.msda.layout import next_power_of_two
 from npuverify.operators.msda.problem import Problem
 from npuverify.operators.msda.sampling import ONE, Samples, load_corners, load_samples
 from npuverify.tiling.plan import Tile
+from npuverify.tiling.platforms import LANES
 
 
 def step(problem: Problem, core: Core, tile: Tile) -> None:
@@ -31,7 +32,7 @@ def step(problem: Problem, core: Core, tile: Tile) -> None:
 
 
 def _sample_gradients(samples: Samples, attention: np.ndarray, dots: np.ndarray) -> np.ndarray:
-    """Those of the weight, of x and of y. `dots` holds value . grad_output for each corner."""
+    """Return the gradients of the weight, of x and of y. `dots` holds value . grad_output for each corner."""
     d0, d1, d2, d3 = dots
     b0, b1, b2, b3 = samples.bilinear
     width, height = samples.size.astype(np.float32)
