@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from npuverify.cases.header import read_tiling_header
-from npuverify.cases.model import Case
+from npuverify.cases.model import Case, read_tiling_header
 from npuverify.core.files import checksum
 from npuverify.core.tolerance import Tolerance
 from npuverify.dumps.loose import locate

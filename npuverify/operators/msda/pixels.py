@@ -11,12 +11,19 @@ from math import floor, isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from npuverify.bounds.declared import U32
+from npuverify.core.errors import InputError
 from npuverify.operators.msda.problem import Problem
 
+try:
+    from numba import njit
+except ImportError as error:  # This also happens where numba is too old for the installed NumPy.
+    raise InputError(f"a golden of msda or msda_grad needs numba ({error}): pip install --upgrade numba") from None
+
 inlined = njit(inline="always")
+# Reassociation only lets a sum use vector lanes. NaN and Inf keep their meaning.
+reassociated = njit(nogil=True, error_model="numpy", fastmath={"reassoc"})
 
 Head = tuple[int, slice, int]  # picks one head of one batch entry from any tensor
 
@@ -27,6 +34,45 @@ def compiled(function: Callable[..., None]) -> Callable[..., None]:
         return njit(function, nogil=True, error_model="numpy", cache=True)
     except RuntimeError:  # numba finds no folder that it may write to
         return njit(function, nogil=True, error_model="numpy")
+
+
+class LevelInputs(NamedTuple):
+    height: int
+    width: int
+    value: np.ndarray  # [pixel, channel]
+    locations: np.ndarray  # [query, point, x or y]
+    weights: np.ndarray  # [query, point]
+
+
+def each_head(value: np.ndarray) -> list[Head]:
+    batches, _, heads, _ = value.shape
+    return [(batch, slice(None), head) for batch, head in np.ndindex(batches, heads)]
+
+
+def split_levels(problem: Problem, value: np.ndarray, locations: np.ndarray, weights: np.ndarray) -> list[LevelInputs]:
+    """Cut the inputs of one head into compact copies, one for each level."""
+    value = compact(value)
+    locations = compact(swapped(locations))
+    weights = compact(swapped(weights))
+    return [
+        LevelInputs(level.height, level.width, value[level.keys], locations[number], weights[number])
+        for number, level in enumerate(problem.levels)
+    ]
+
+
+def swapped(array: np.ndarray) -> np.ndarray:
+    """Swap the first two axes in a copy. NumPy is slow to copy short rows, so each row goes as one element."""
+    first, second, *row_shape = array.shape
+    rows = array.reshape(first, second, -1)
+    if rows.strides[-1] != rows.itemsize:
+        rows = rows.copy()
+    whole_rows = rows.view(np.dtype((np.void, rows.shape[-1] * rows.itemsize)))
+    return whole_rows.swapaxes(0, 1).copy().view(array.dtype).reshape(second, first, *row_shape)
+
+
+def compact(array: np.ndarray) -> np.ndarray:
+    """Copy to float32 in C order, since numba compiles a function again for each other type or layout."""
+    return array.astype(np.float32, order="C")
 
 
 class Coordinate(NamedTuple):
@@ -63,61 +109,22 @@ def hat(coordinate: Coordinate, pixel: int) -> float:
 
 @inlined
 def is_corner(x: Coordinate, y: Coordinate, column: int, row: int) -> bool:
-    """Whether float32 arithmetic reads this pixel. If not, only a kernel that chooses the other cell does."""
+    """Float32 arithmetic reads the corners. Other pixels are read only by a kernel that chooses the other cell."""
     return x.cell <= column <= x.cell + 1 and y.cell <= row <= y.cell + 1
 
 
 @inlined
 def bilinear_error(x: Coordinate, y: Coordinate, across: float, down: float) -> float:
-    """How far the product of the two hats may be off."""
+    """This is how far the product of the two hats may be off."""
     return x.error * (down + y.error) + y.error * across
 
 
 @inlined
 def size_if_finite(number: Any) -> Any:
-    """For a pixel that only the other cell reads. With NaN or Inf in it, float32's own choice of cell decides."""
+    """If a pixel that only the other cell reads is NaN or Inf, float32's own choice of cell decides."""
     return abs(number) if isfinite(number) else np.float32(0)
 
 
 def sum_error(terms: Any) -> Any:
-    """Relative to the absolute sum: a running sum averages half of it, and forming a term takes a few roundings."""
+    """This is a share of the absolute sum: a running sum averages half of it, and a term takes a few roundings."""
     return (terms / 2 + 8) * U32
-
-
-class LevelInputs(NamedTuple):
-    height: int
-    width: int
-    value: np.ndarray  # [pixel, channel]
-    locations: np.ndarray  # [query, point, x or y]
-    weights: np.ndarray  # [query, point]
-
-
-def each_head(value: np.ndarray) -> list[Head]:
-    batches, _, heads, _ = value.shape
-    return [(batch, slice(None), head) for batch, head in np.ndindex(batches, heads)]
-
-
-def split_levels(problem: Problem, value: np.ndarray, locations: np.ndarray, weights: np.ndarray) -> list[LevelInputs]:
-    """The inputs of one head, as compact copies."""
-    value = compact(value)
-    locations = compact(swapped(locations))
-    weights = compact(swapped(weights))
-    return [
-        LevelInputs(level.height, level.width, value[level.keys], locations[number], weights[number])
-        for number, level in enumerate(problem.levels)
-    ]
-
-
-def swapped(array: np.ndarray) -> np.ndarray:
-    """A copy with the first two axes swapped. NumPy is slow to copy short rows, so each row goes as one element."""
-    first, second, *row_shape = array.shape
-    rows = array.reshape(first, second, -1)
-    if rows.strides[-1] != rows.itemsize:
-        rows = rows.copy()
-    whole_rows = rows.view(np.dtype((np.void, rows.shape[-1] * rows.itemsize)))
-    return whole_rows.swapaxes(0, 1).copy().view(array.dtype).reshape(second, first, *row_shape)
-
-
-def compact(array: np.ndarray) -> np.ndarray:
-    """A float32 copy in C order. numba compiles a function again for each other type or layout that it is given."""
-    return array.astype(np.float32, order="C")

@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from npuverify.emulator.memory import Core
-from npuverify.operators.reflection_pad3d_grad.problem import STRIP, Axis, Problem
+from npuverify.operators.reflection_pad3d_grad.problem import STRIP, PaddedAxis, Problem
 from npuverify.operators.reflection_pad3d_grad.tiling import EDGES_KEY
 from npuverify.tiling.plan import Tile
 
@@ -13,7 +13,7 @@ from npuverify.tiling.plan import Tile
 class Area:
     """The rows and columns of a padded plane that a tile covers, and where they go."""
 
-    def __init__(self, height: Axis, width: Axis, rows: slice, columns: slice) -> None:
+    def __init__(self, height: PaddedAxis, width: PaddedAxis, rows: slice, columns: slice) -> None:
         self.rows = rows
         self.columns = columns
         self.in_output = (height.unpadded(rows), width.unpadded(columns))
@@ -22,7 +22,7 @@ class Area:
 
     @cached_property
     def in_workspace(self) -> slice | np.ndarray:
-        """In the core's float32 plane, which keeps the output's row pitch though it is sized for the padded one."""
+        """The core's float32 plane keeps the output's row pitch, though it is sized for the padded one."""
         rows, columns = self.in_output
         if columns.stop - columns.start == self._output_pitch:
             return slice(rows.start * self._output_pitch, rows.stop * self._output_pitch)
@@ -30,15 +30,15 @@ class Area:
         return np.add.outer(row_starts, np.arange(columns.start, columns.stop)).reshape(-1)
 
 
-def _without_borders(span: slice, axis: Axis) -> slice:
-    """The lines of a tile that are not borders, counted from the tile's first."""
+def _without_borders(span: slice, axis: PaddedAxis) -> slice:
+    """Return the lines of a tile that are not borders, counted from the tile's first."""
     kept = axis.unpadded(span)
     shift = axis.before - span.start
     return slice(kept.start + shift, kept.stop + shift)
 
 
 @lru_cache(maxsize=64)  # every plane is cut in the same way
-def _area(height: Axis, width: Axis, rows: tuple[int, int], columns: tuple[int, int]) -> Area:
+def _area(height: PaddedAxis, width: PaddedAxis, rows: tuple[int, int], columns: tuple[int, int]) -> Area:
     return Area(height, width, slice(*rows), slice(*columns))
 
 
@@ -93,7 +93,7 @@ def _unit(core: Core) -> int:
 
 
 def _folded(problem: Problem, core: Core, padded_plane: int, area: Area) -> np.ndarray:
-    """The part of the output that an area of a padded plane holds, with the borders added."""
+    """Return the part of the output that an area of a padded plane holds, with the borders added."""
     if core.plan.tiling_key == EDGES_KEY:
         values = _rows_folded_through_edges(problem, core, padded_plane, area)
     else:
@@ -130,8 +130,8 @@ def _rows_folded_through_edges(problem: Problem, core: Core, padded_plane: int, 
     return values
 
 
-def _fold(lines: np.ndarray, span: slice, axis: Axis) -> None:
-    """(own + leading mirror) + trailing mirror, in place, for the borders that lie in `span` of the first axis."""
+def _fold(lines: np.ndarray, span: slice, axis: PaddedAxis) -> None:
+    """Add (own + leading mirror) + trailing mirror in place, for the borders in `span` of the first axis."""
     _, before, after = axis
     if before and span.start == 0:
         mirror = lines[2 * before : before : -1]
