@@ -8,7 +8,7 @@ import numpy as np
 
 from npuverify.bounds.declared import rounding
 from npuverify.bounds.device import REARRANGED_MARGIN, Model, model_for, passes_values_on, with_roundings
-from npuverify.bounds.estimate import Probe, errors_as_written, estimated_errors
+from npuverify.bounds.estimate import Trials, errors_as_written, estimated_errors
 from npuverify.bounds.memo import Memo
 from npuverify.bounds.own_run import OwnErrors, OwnRun, is_the_reference
 from npuverify.bounds.pattern import LEAST_ELEMENTS
@@ -76,11 +76,11 @@ def emulated_answers(
 
     operands = [widened(values) for values in inputs.values()]
     units = [kind.unit for values in inputs.values() if (kind := dtype_of(values.dtype).format)]
-    probe = Probe(box, operands, box(operands))
+    trials = Trials(box, operands, box(operands))
     least_step = max(LEAST_EMULATED_STEP, 8 * max(units, default=0))
-    errors = estimated_errors(probe, model_for(precision, platform, []), in_float32=None, least_step=least_step)
+    errors = estimated_errors(trials, model_for(precision, platform, []), in_float32=None, least_step=least_step)
     answers = {}
-    for (name, dtype), value, error in zip(dtypes.items(), probe.exact, errors):
+    for (name, dtype), value, error in zip(dtypes.items(), trials.exact, errors):
         own_rounding = rounding(np.nan_to_num(np.abs(value), posinf=0), dtype)
         answers[name] = replace(stored_as(dtype, value, error + own_rounding), estimated=True)
     return answers
@@ -281,18 +281,18 @@ def _estimated(recording: Recording, dtypes: Mapping[str, str], model: Model, st
         return [results[name] for name in dtypes]
 
     operands = [widened(values) for values in inputs.values()]
-    probe = Probe(wide, operands, wide(operands))
+    trials = Trials(wide, operands, wide(operands))
     own = [recording.own[name] for name in dtypes]
-    errors = estimated_errors(probe, model, in_float32=in_own_dtypes)
+    errors = estimated_errors(trials, model, in_float32=in_own_dtypes)
     strict_errors = errors
     if model.compute != strict.compute or model.cube != strict.cube:
-        strict_errors = list(map(np.minimum, errors, estimated_errors(probe, strict, in_float32=in_own_dtypes)))
+        strict_errors = list(map(np.minimum, errors, estimated_errors(trials, strict, in_float32=in_own_dtypes)))
     if model.as_written:
         input_dtypes = [dtype_of(values.dtype).name for values in inputs.values()]
-        errors = list(map(np.add, errors, errors_as_written(probe, in_own_dtypes, input_dtypes, own)))
+        errors = list(map(np.add, errors, errors_as_written(trials, in_own_dtypes, input_dtypes, own)))
     answers = {}
     for (name, dtype), value, error, strict_error, result in zip(
-        dtypes.items(), probe.exact, errors, strict_errors, own
+        dtypes.items(), trials.exact, errors, strict_errors, own
     ):
         is_wider = not np.array_equal(error, strict_error)
         if model.is_rearranged and not dtype_of(dtype).is_whole:

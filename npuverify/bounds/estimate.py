@@ -28,7 +28,7 @@ LEAST_ROUNDED_SHARE = 0.02  # If fewer elements of a 16-bit run are off by more 
 CARRIED_MARGIN = 3  # on a variance that a few trials have measured
 
 
-class Probe:
+class Trials:
     """A black box around one set of operands, which are float64 or whole numbers."""
 
     def __init__(self, box: BlackBox, operands: Arrays, exact: Arrays) -> None:
@@ -105,28 +105,28 @@ class Probe:
 
 
 def estimated_errors(
-    probe: Probe, model: Model, *, in_float32: BlackBox | None, least_step: float = 0
+    trials: Trials, model: Model, *, in_float32: BlackBox | None, least_step: float = 0
 ) -> list[np.ndarray]:
     """How far each element of each result may be off before it is stored.
 
     A box that rounds its own operands needs a `least_step` of noise, and its response is then scaled down.
     """
-    terms, are_alike = probe.terms()
+    terms, are_alike = trials.terms()
     run = min(terms, LONGEST_RUN)
     of_sum = model.accumulator.unit * max(sqrt(run), run / 8 if are_alike else 0) if terms > 1 else 0
     unit = model.compute.unit + of_sum + (APPROXIMATE_ERROR / 2 if model.approximate else 0)
     step = NOISE_ROUNDINGS * (unit + (model.cube.unit / 2 if model.cube and terms > 1 else 0))
-    responses = probe.responses(max(step, least_step))
-    dtypes = [{"f": "float32", "c": "complex64"}.get(x.dtype.kind, x.dtype.name) for x in probe.operands]
-    losses = probe.losses(in_float32, dtypes, 16 * FLOAT32.unit) if in_float32 else None
+    responses = trials.responses(max(step, least_step))
+    dtypes = [{"f": "float32", "c": "complex64"}.get(x.dtype.kind, x.dtype.name) for x in trials.operands]
+    losses = trials.losses(in_float32, dtypes, 16 * FLOAT32.unit) if in_float32 else None
     errors = []
-    for number, (exact, response) in enumerate(zip(probe.exact, responses)):
+    for number, (exact, response) in enumerate(zip(trials.exact, responses)):
         if exact.dtype.kind in "biu":
             errors.append(response)
             continue
         size = finite_or_zero(np.abs(exact))
         error = REACH_MARGIN * response * step / max(step, least_step) + FUNCTION_ROUNDINGS * unit * size
-        if losses is not None and probe.movable and not losses[number].any() and probe.keeps_digits(number):
+        if losses is not None and trials.movable and not losses[number].any() and trials.keeps_digits(number):
             # It only copies, selects or jumps.
             error = np.where(response > 2 * step * size, REACH_MARGIN * response, 0)
         elif losses is not None:
@@ -135,12 +135,12 @@ def estimated_errors(
     return errors
 
 
-def errors_as_written(probe: Probe, own_run: BlackBox, dtypes: Sequence[str], own: Arrays) -> list[np.ndarray]:
+def errors_as_written(trials: Trials, own_run: BlackBox, dtypes: Sequence[str], own: Arrays) -> list[np.ndarray]:
     """What a run in the case's 16-bit dtypes adds, unless it only rounds its results."""
     step = max((kind.unit for kind in (dtype_of(dtype).format for dtype in dtypes) if kind), default=0)
-    losses = probe.losses(own_run, dtypes, 8 * step) if step > FLOAT32.unit else None
+    losses = trials.losses(own_run, dtypes, 8 * step) if step > FLOAT32.unit else None
     errors = []
-    for number, (exact, result) in enumerate(zip(probe.exact, own)):
+    for number, (exact, result) in enumerate(zip(trials.exact, own)):
         is_off = widened(round_to(exact, result.dtype.name)) != widened(result)
         rounds_more = losses is not None and np.count_nonzero(is_off) > LEAST_ROUNDED_SHARE * exact.size
         factor = 1 if exact.dtype.kind in "biu" else LOSS_MARGIN
@@ -156,21 +156,21 @@ def opaque(operation: Operation) -> Errors:
     def box(operands: Arrays) -> Arrays:
         return [np.asarray(operation.run(*operands))]
 
-    probe = Probe(box, operation.operands, [operation.result])
+    trials = Trials(box, operation.operands, [operation.result])
     own = None
     if operation.step.name != "complex numbers":  # That step only regroups or conjugates them.
-        own = of_jump(estimated_errors(probe, operation.model, in_float32=box)[0])
+        own = of_jump(estimated_errors(trials, operation.model, in_float32=box)[0])
     if operation.is_exact:
         return Errors(own)
     squares = np.zeros(operation.result.shape)
     for trial in range(TRIALS):
         moved = [
             x
-            if v is None or place not in probe.floats
+            if v is None or place not in trials.floats
             else np.asarray(x + np.sqrt(v) * _signs(trial, place, x.shape) * _phases(trial, x))
             for place, (x, v) in enumerate(zip(operation.operands, operation.variances))
         ]
-        for result in probe.at(moved) or ():
+        for result in trials.at(moved) or ():
             squares += square(_distance(result, operation.result))
     return Errors(own, squares * (CARRIED_MARGIN / TRIALS))
 

@@ -17,7 +17,7 @@ from npuverify.core.target import Answer
 from npuverify.core.tensor import Spec, same_order
 from npuverify.operators.call import Indices
 from npuverify.operators.interface import Inputs
-from npuverify.run.generate.blocks import Block, independent_axes
+from npuverify.run.generate.blocks import Ranges, independent_axes
 from npuverify.tiling.platforms import PLATFORMS
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def outputs_of(case: Case, inputs: Inputs, *, is_checked: bool = True) -> Output
     return (_of_function if case.operator.is_function else _of_subclass)(case, inputs, is_checked)
 
 
-def outputs_in(block: Block, case: Case, inputs: Inputs) -> Outputs:
+def outputs_in(block: Ranges, case: Case, inputs: Inputs) -> Outputs:
     """`inputs` are cut to the block."""
     outputs = _as_stated(case, inputs, {name: block.spec_of(spec) for name, spec in case.output_specs.items()})
     _check_needs_no_bound(outputs)

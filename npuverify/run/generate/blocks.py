@@ -18,22 +18,24 @@ BLOCK_ELEMENTS = 1 << 18  # of the largest tensor: a block stays in cache from t
 MIN_ELEMENTS = 1 << 22  # of all inputs together. A smaller case is as quick in memory
 
 
-class Block(NamedTuple):
-    ranges: Mapping[str, slice]  # of each independent axis
+class Ranges(NamedTuple):
+    """The part of each independent axis that one block has."""
+
+    by_axis: Mapping[str, slice]
 
     def spec_of(self, whole: Spec) -> Spec:
-        ranges = [self.ranges.get(axis, slice(0, extent)) for axis, extent in zip(whole.axes, whole.shape)]
+        ranges = [self.by_axis.get(axis, slice(0, extent)) for axis, extent in zip(whole.axes, whole.shape)]
         return replace(whole, shape=tuple(part.stop - part.start for part in ranges))
 
     def corner_in(self, whole: Spec) -> tuple[int, ...]:
-        return tuple(self.ranges[axis].start if axis in self.ranges else 0 for axis in whole.axes)
+        return tuple(self.by_axis[axis].start if axis in self.by_axis else 0 for axis in whole.axes)
 
     def cut_from(self, values: np.ndarray, whole: Spec) -> np.ndarray:
-        index = tuple(self.ranges.get(axis, slice(None)) for axis in whole.axes)
+        index = tuple(self.by_axis.get(axis, slice(None)) for axis in whole.axes)
         return np.asarray(values[index])
 
     def __str__(self) -> str:
-        return ", ".join(f"{axis} {part.start}:{part.stop}" for axis, part in self.ranges.items())
+        return ", ".join(f"{axis} {part.start}:{part.stop}" for axis, part in self.by_axis.items())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,17 +46,17 @@ class Blocks:
     extents: tuple[int, ...]
     steps: tuple[int, ...]
 
-    def __iter__(self) -> Iterator[Block]:
+    def __iter__(self) -> Iterator[Ranges]:
         for ranges in product(*map(slices, self.extents, self.steps)):
-            yield Block(dict(zip(self.axes, ranges)))
+            yield Ranges(dict(zip(self.axes, ranges)))
 
     @property
     def count(self) -> int:
         return prod(map(ceil_div, self.extents, self.steps))
 
     @property
-    def largest(self) -> Block:
-        return Block({axis: slice(0, step) for axis, step in zip(self.axes, self.steps)})
+    def largest(self) -> Ranges:
+        return Ranges({axis: slice(0, step) for axis, step in zip(self.axes, self.steps)})
 
     def are_stretches_of(self, spec: Spec) -> bool:
         return spec.axes[: len(self.axes)] == self.axes

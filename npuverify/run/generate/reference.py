@@ -12,7 +12,7 @@ from npuverify.core.precision import Precision
 from npuverify.core.target import Target
 from npuverify.operators.interface import Inputs
 from npuverify.run.generate.answers import Outputs, outputs_in, outputs_of
-from npuverify.run.generate.blocks import Block
+from npuverify.run.generate.blocks import Ranges
 from npuverify.run.generate.targets import make_target, with_copies
 
 
@@ -32,7 +32,7 @@ class Reference:
         with self.case.wrap_user_errors():
             return outputs.values()
 
-    def expected_in(self, block: Block, inputs: Inputs) -> dict[str, Target]:
+    def expected_in(self, block: Ranges, inputs: Inputs) -> dict[str, Target]:
         """The inputs are cut to the block. It runs in a thread, so its caller must be inside `wrap_user_errors`."""
         return self._targets(outputs_in(block, self.case, inputs), inputs, self.case.precision, InMemory)
 

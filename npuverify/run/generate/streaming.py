@@ -14,7 +14,7 @@ from npuverify.core.joining import Joined
 from npuverify.core.source import ArraySource
 from npuverify.core.target import Target
 from npuverify.core.threads import thread_map
-from npuverify.run.generate.blocks import Block, Blocks
+from npuverify.run.generate.blocks import Blocks, Ranges
 from npuverify.run.generate.reference import Reference
 
 
@@ -25,13 +25,13 @@ def stream(case: Case, blocks: Blocks, writer: BundleWriter) -> tuple[dict[str, 
     in_memory = {name: make_input(case, name) for name in specs if name not in on_disk}
     outputs = {name: _Output(case, name, writer) for name in case.declared_output_specs}
 
-    def inputs_of(block: Block) -> dict[str, np.ndarray]:
+    def inputs_of(block: Ranges) -> dict[str, np.ndarray]:
         inputs = {name: block.cut_from(values, specs[name]) for name, values in in_memory.items()}
         for name, slot in on_disk.items():
             inputs[name] = slot.read_box(block.corner_in(specs[name]), block.spec_of(specs[name]).shape)
         return inputs
 
-    def answer(block: Block) -> None:
+    def answer(block: Ranges) -> None:
         inputs = inputs_of(block)
         try:
             targets = Reference(case).expected_in(block, inputs)
@@ -68,7 +68,7 @@ class _Output:
         self._joined = Joined(name, self._spec.shape, writer.reserve_expected)
         self._kinds: dict[tuple[object, ...], Target] = {}  # a block of each kind, of which there must be one
 
-    def write(self, block: Block, target: Target) -> None:
+    def write(self, block: Ranges, target: Target) -> None:
         sources = {"value": target.value, "bound": target.bound, "defined": target.defined}
         parts = {part: source.load() for part, source in sources.items() if source is not None}
         self._kinds.setdefault((*parts, target.rms, target.any_nonfinite, target.method), target)
