@@ -24,7 +24,6 @@ LEAST_ELEMENTS = 1 << 25  # A smaller result is computed as it would be anyway.
 TIMES_THE_INPUTS = 2  # So is one that is not larger than this many times all inputs together.
 LEAST_IN_A_FORMULA = 1 << 19  # The formula of a fused call is only recorded: torch's own kernel has given the result.
 MINIATURE_ELEMENTS = 1 << 15
-MINIATURE_STEP = 8  # Extents stay multiples of this, so that the heads of a query can share those of a key.
 
 IN_ANY_DTYPE = ("input", "view", "cast", "elementwise", "shift", "sum")
 PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
@@ -67,15 +66,19 @@ class Miniature:
     def __init__(self, arguments: Mapping[str, Any], tape: Tape) -> None:
         tensors = leaves(dict(arguments), _is_tensor)
         rank = max(tensor.dim() for tensor in tensors)
-        limit = int(MINIATURE_ELEMENTS ** (1 / max(1, rank))) // MINIATURE_STEP * MINIATURE_STEP + MINIATURE_STEP
+        limit = int(MINIATURE_ELEMENTS ** (1 / max(1, rank)))
+        if "query" in arguments:  # Its heads must stay a multiple of the key's.
+            limit = max(limit, arguments["query"].shape[1])
         long = sorted({extent for tensor in tensors for extent in tensor.shape if extent > limit})
-        short = {extent: min(extent, limit + MINIATURE_STEP * place) for place, extent in enumerate(long, 1)}
+        short = {extent: min(extent, limit + place) for place, extent in enumerate(long, 1)}
         self._long = {cut: extent for extent, cut in short.items()}
         random = torch.Generator().manual_seed(0)
 
         def corner(tensor: Tensor) -> Tensor:
             part = tensor[tuple(slice(short.get(extent, extent)) for extent in tensor.shape)].clone()
-            return part.copy_(torch.randn(part.shape, generator=random)) if tape.is_hollow(tensor) else part
+            if not tape.is_hollow(tensor):
+                return part
+            return part.copy_(torch.randn(part.shape, generator=random)) if part.is_floating_point() else part.fill_(1)
 
         self.arguments = mapped(dict(arguments), _is_tensor, corner)
         if "normalized_shape" in arguments:

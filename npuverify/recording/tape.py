@@ -327,10 +327,11 @@ def rounded(values: Array, dtype: Any) -> Array:
     if makes_golden.get():
         return result
     with (tape or Tape({})).paused():
-        array = to_numpy(result)
-        array[...] = round_to(widened(array), name)
-        if is_tensor(result) and result.device.type != "cpu":
-            result.detach().copy_(result.new_tensor(widened(array)))
+        if not (tape and tape.is_hollow(result)):
+            array = to_numpy(result)
+            array[...] = round_to(widened(array), name)
+            if is_tensor(result) and result.device.type != "cpu":
+                result.detach().copy_(result.new_tensor(widened(array)))
         if tape and tape.knows(result):
             operand = tape.read(result)
             mark = tape.add("cast", "rounded", [operand], operand, dtype=name, run=unchanged)
