@@ -17,7 +17,7 @@ from npuverify.report.wording.judgement import verdict_of
 from npuverify.run.judge.arrays import as_array, check_are_apart, dump_of
 from npuverify.run.judge.case import judge_case
 from npuverify.run.judge.files import thirds_on_disk
-from npuverify.run.judge.options import JudgeOptions, tolerances_of
+from npuverify.run.judge.judgement import JudgeOptions, tolerances_of
 from npuverify.run.judge.pair import judge_pair
 from npuverify.tiling.split import parse_splits
 
@@ -67,9 +67,9 @@ def assert_matches(
     level: str | None = None,
     saturate: bool | None = None,
 ) -> None:
-    """`compare`, for a test: unless the results pass, raise an AssertionError that holds the diagnosis.
+    """Judge as `compare` does. Unless the results pass, raise an AssertionError that holds the diagnosis.
 
-    What a pass should be read with goes to `warnings.warn`.
+    The warnings of a pass go to `warnings.warn`.
     """
     __tracebackhide__ = True
     settings = {"rule": rule, "rtol": rtol, "atol": atol, "max_bad": max_bad, "level": level, "saturate": saturate}

@@ -8,7 +8,7 @@ import numpy as np
 
 from npuverify.bounds.declared import rounding
 from npuverify.bounds.device import REARRANGED_MARGIN, Model, model_for, passes_values_on, with_roundings
-from npuverify.bounds.estimate import Probe, errors_as_written, estimated_errors
+from npuverify.bounds.estimate import Trials, errors_as_written, estimated_errors
 from npuverify.bounds.memo import Memo
 from npuverify.bounds.own_run import OwnErrors, OwnRun, is_the_reference
 from npuverify.bounds.pattern import LEAST_ELEMENTS
@@ -68,7 +68,7 @@ def emulated_answers(
     precision: Precision,
     platform: Platform,
 ) -> dict[str, Expected]:
-    """For an emulation, which takes its inputs in the kernel's dtypes only, and whose own results are rounded."""
+    """Estimate bounds for an emulation, which takes only the kernel's dtypes, and rounds its own results."""
 
     def box(operands: Sequence[np.ndarray]) -> list[np.ndarray]:
         results = emulate({name: round_to(x, inputs[name].dtype.name) for name, x in zip(inputs, operands)})
@@ -76,11 +76,11 @@ def emulated_answers(
 
     operands = [widened(values) for values in inputs.values()]
     units = [kind.unit for values in inputs.values() if (kind := dtype_of(values.dtype).format)]
-    probe = Probe(box, operands, box(operands))
+    trials = Trials(box, operands, box(operands))
     least_step = max(LEAST_EMULATED_STEP, 8 * max(units, default=0))
-    errors = estimated_errors(probe, model_for(precision, platform, []), in_float32=None, least_step=least_step)
+    errors = estimated_errors(trials, model_for(precision, platform, []), in_float32=None, least_step=least_step)
     answers = {}
-    for (name, dtype), value, error in zip(dtypes.items(), probe.exact, errors):
+    for (name, dtype), value, error in zip(dtypes.items(), trials.exact, errors):
         own_rounding = rounding(np.nan_to_num(np.abs(value), posinf=0), dtype)
         answers[name] = replace(stored_as(dtype, value, error + own_rounding), estimated=True)
     return answers
@@ -110,7 +110,7 @@ class _Replays:
         ]
         self.expected: dict[tuple[Model, str], Expected] = {}
         # What the blocks show, under the model.
-        self.doubted: set[str] = set()  # the outputs that come after a tie which a kernel may break the other way
+        self.after_ties: set[str] = set()  # the outputs that come after a tie which a kernel may break the other way
         self.independent: set[int] = set()  # the blocks whose errors need no trials
         self.own_errors = {name: [OwnErrors()] * len(self.blocks) for name in dtypes}
         self.unrounded: dict[int, list[Propagated]] = {}  # the strict errors of sampled blocks that round nowhere
@@ -131,7 +131,7 @@ class _Replays:
                 pattern=partial(self._pattern, name) if name in self._patterned else None,
             )
             own = OwnRun.of(self.recording.own[name], expected.value, OwnErrors.total(self.own_errors[name]), dtype)
-            answers[name] = own.allowed_in(answer, self.model, has_doubt=name in self.doubted)
+            answers[name] = own.allowed_in(answer, self.model, follows_tie=name in self.after_ties)
             is_suspect = answers[name].fault or not own.is_within
             if is_suspect and not is_the_reference(self.recording, name, expected.value):
                 raise CannotRecord("it changes its arrays in a way that cannot be seen")
@@ -189,7 +189,7 @@ class _Replays:
             for (name, dtype), step, one in zip(self.dtypes.items(), block.graph.outputs, found)
         }
         if model is self.model:
-            self.doubted.update(name for name, one in zip(self.dtypes, found) if one.has_doubt)
+            self.after_ties.update(name for name, one in zip(self.dtypes, found) if one.follows_tie)
             if not found[0].is_measured:
                 self.independent.add(number)
             for (name, dtype), box in zip(self.dtypes.items(), block.boxes):
@@ -281,18 +281,18 @@ def _estimated(recording: Recording, dtypes: Mapping[str, str], model: Model, st
         return [results[name] for name in dtypes]
 
     operands = [widened(values) for values in inputs.values()]
-    probe = Probe(wide, operands, wide(operands))
+    trials = Trials(wide, operands, wide(operands))
     own = [recording.own[name] for name in dtypes]
-    errors = estimated_errors(probe, model, in_float32=in_own_dtypes)
+    errors = estimated_errors(trials, model, in_float32=in_own_dtypes)
     strict_errors = errors
     if model.compute != strict.compute or model.cube != strict.cube:
-        strict_errors = list(map(np.minimum, errors, estimated_errors(probe, strict, in_float32=in_own_dtypes)))
+        strict_errors = list(map(np.minimum, errors, estimated_errors(trials, strict, in_float32=in_own_dtypes)))
     if model.as_written:
         input_dtypes = [dtype_of(values.dtype).name for values in inputs.values()]
-        errors = list(map(np.add, errors, errors_as_written(probe, in_own_dtypes, input_dtypes, own)))
+        errors = list(map(np.add, errors, errors_as_written(trials, in_own_dtypes, input_dtypes, own)))
     answers = {}
     for (name, dtype), value, error, strict_error, result in zip(
-        dtypes.items(), probe.exact, errors, strict_errors, own
+        dtypes.items(), trials.exact, errors, strict_errors, own
     ):
         is_wider = not np.array_equal(error, strict_error)
         if model.is_rearranged and not dtype_of(dtype).is_whole:
@@ -304,7 +304,7 @@ def _estimated(recording: Recording, dtypes: Mapping[str, str], model: Model, st
             strict=partial(stored_as, dtype, value, strict_error) if is_wider else None,
         )
         own_run = OwnRun.of(result, value, OwnErrors.of(result, answer.expected, dtype), dtype)
-        answers[name] = own_run.allowed_in(answer, model, has_doubt=False)
+        answers[name] = own_run.allowed_in(answer, model, follows_tie=False)
     return answers
 
 

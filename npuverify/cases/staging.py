@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npuverify.cases.document import Value, check_keys
+from npuverify.cases.document import Settings, Value, check_keys
 from npuverify.core.errors import InputError
 from npuverify.core.tensor import Spec
 
@@ -23,7 +23,7 @@ class View(NamedTuple):
     offset: int = 0
 
     def span(self, shape: tuple[int, ...]) -> int:
-        """The elements of storage that it needs."""
+        """Count the elements of storage that the view needs."""
         return self.offset + 1 + sum(max(extent - 1, 0) * stride for extent, stride in zip(shape, self.strides))
 
     def fitted(self, values: np.ndarray) -> np.ndarray:
@@ -37,9 +37,7 @@ class Staging:
     views: Mapping[str, View] = field(default_factory=dict)
     guards: bool = False  # whether poison lies around the inputs, and after what the kernel allocates
     device: str | None = None
-    after: Mapping[str, Any] | None = (
-        None  # the `EARLIER_KEYS` of a launch that comes first, as `Case.as_dict` has them
-    )
+    after: Mapping[str, Any] | None = None  # the `EARLIER_KEYS` of the launch before, as `Case.as_dict` has them
 
     def as_dict(self) -> dict[str, Any]:
         views = {name: {"strides": list(view.strides), "offset": view.offset} for name, view in self.views.items()}
@@ -52,18 +50,18 @@ class Staging:
         return cls(views=views, guards=data.get("guards", False), device=data.get("device"), after=data.get("after"))
 
     def check_is_plain(self) -> None:
-        """For a launcher that gets files."""
+        """A launcher that gets files can honour none of these keys."""
         for key in self.as_dict():
             raise InputError(f"`{key}` says how a Python function gets its tensors. Accepted: --call FILE.py:function")
 
 
-def parse_views(given: Mapping[str, Value], specs: Mapping[str, Spec]) -> dict[str, View]:
-    check_keys(dict(given), specs)
+def parse_views(given: Settings, specs: Mapping[str, Spec]) -> dict[str, View]:
+    check_keys(given, specs)
     return {name: _parse_view(value, specs[name]) for name, value in given.items()}
 
 
-def parse_hunt(given: Mapping[str, Value]) -> dict[str, list[str]]:
-    check_keys(dict(given), ("fixed", "skip"))
+def parse_hunt(given: Settings) -> dict[str, list[str]]:
+    check_keys(given, ("fixed", "skip"))
     for trigger in given["skip"].listed() if "skip" in given else ():
         if trigger.data not in TRIGGERS:
             trigger.reject(", ".join(TRIGGERS))
@@ -75,7 +73,7 @@ def can_be_a_view(spec: Spec) -> bool:
 
 
 def strides_in_order(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Those of a contiguous tensor."""
+    """Return the strides of a contiguous tensor."""
     return tuple(int(np.prod(shape[axis + 1 :])) for axis in range(len(shape)))
 
 

@@ -25,7 +25,7 @@ STAMP = "# Written by `npuverify {}`, which replaces this file only while it is 
 
 
 def cases_as_yaml(cases: Sequence[Case], folder: Path, comment: str = "") -> str:
-    """For a file in `folder`, to which the path of an operator is made relative."""
+    """The path of an operator is made relative to `folder`, where the file will lie."""
     entries = [_entry(case, folder) for case in cases]
     ops = {entry["op"] for entry in entries}
     shared = {"op": ops.pop()} if len(ops) == 1 else {}
@@ -46,47 +46,12 @@ def entries_as_yaml(entries: Sequence[Mapping[str, Any]], shared: Mapping[str, A
 
 
 def inline_yaml(value: Any) -> str:
-    """On one line."""
     yaml = YAML(typ="safe", pure=True)
     yaml.width = LINE_WIDTH
     yaml.default_flow_style = True
     text = io.StringIO()
     yaml.dump([value], text)
     return text.getvalue().strip()[1:-1]
-
-
-def _entry(case: Case, folder: Path) -> dict[str, Any]:
-    entry = case.as_dict()
-    for key, default in DEFAULTS.items():
-        if entry[key] == default:
-            del entry[key]
-    entry["shape"] = stated_shape(case)
-    if not entry["shape"] and case.operator.is_function:
-        del entry["shape"]
-    entry["op"] = relative_to(case.op, folder)
-    if case.prepare:
-        entry["prepare"] = relative_to(case.prepare, folder)
-    return entry
-
-
-def _inline(value: Any) -> Any:
-    """Mappings and lists in braces and brackets."""
-    inline: CommentedSeq | CommentedMap
-    if isinstance(value, list | tuple):
-        inline = CommentedSeq(map(_inline, value))
-    elif isinstance(value, Mapping):
-        inline = CommentedMap({key: _inline(item) for key, item in value.items()})
-    elif isinstance(value, str) and _needs_quotes(value):
-        return SingleQuotedScalarString(value)
-    else:
-        return value
-    inline.fa.set_flow_style()
-    return inline
-
-
-def _needs_quotes(text: str) -> bool:
-    """Without them it would be read back as a number, or as mistyped punctuation."""
-    return text.isprintable() and (text.lstrip("+-") in ("inf", "nan") or bool(look_alike_advice(text)))
 
 
 def write_stamped(path: Path, command: str, cases: Sequence[Case], comment: Sequence[str]) -> None:
@@ -106,6 +71,40 @@ def check_stamp(path: Path, command: str) -> None:
             f"{path}: exists and is not as `npuverify {command}` wrote it, so it is left alone. "
             "Remove it, or choose another -o"
         )
+
+
+def _entry(case: Case, folder: Path) -> dict[str, Any]:
+    entry = case.as_dict()
+    for key, default in DEFAULTS.items():
+        if entry[key] == default:
+            del entry[key]
+    entry["shape"] = stated_shape(case)
+    if not entry["shape"]:
+        del entry["shape"]
+    entry["op"] = relative_to(case.op, folder)
+    if case.prepare:
+        entry["prepare"] = relative_to(case.prepare, folder)
+    return entry
+
+
+def _inline(value: Any) -> Any:
+    """Have mappings and lists written on one line, in braces and brackets."""
+    inline: CommentedSeq | CommentedMap
+    if isinstance(value, list | tuple):
+        inline = CommentedSeq(map(_inline, value))
+    elif isinstance(value, Mapping):
+        inline = CommentedMap({key: _inline(item) for key, item in value.items()})
+    elif isinstance(value, str) and _needs_quotes(value):
+        return SingleQuotedScalarString(value)
+    else:
+        return value
+    inline.fa.set_flow_style()
+    return inline
+
+
+def _needs_quotes(text: str) -> bool:
+    """Without them it would be read back as a number, or as mistyped punctuation."""
+    return text.isprintable() and (text.lstrip("+-") in ("inf", "nan") or bool(look_alike_advice(text)))
 
 
 def _stamp(command: str, body: str) -> str:

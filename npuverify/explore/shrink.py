@@ -15,7 +15,7 @@ from npuverify.core.errors import InputError
 from npuverify.explore.reducer import Reducer, launch_bytes
 from npuverify.run.case import RunOptions, run_case
 from npuverify.run.generate.build import build
-from npuverify.run.judge.options import JudgeOptions
+from npuverify.run.judge.judgement import JudgeOptions
 from npuverify.run.launchers.interface import Launcher
 from npuverify.run.result import CaseRun
 
@@ -174,8 +174,8 @@ class Attempts:
 
 def _failure_of(run: CaseRun) -> Failure | None:
     """None if it passes, or cannot be judged."""
-    if run.error and run.error.mishap:
-        return Failure(run.error.mishap, run.error.message.partition("\n")[0])
+    if run.error and run.error.launch_failure:
+        return Failure(run.error.launch_failure, run.error.message.partition("\n")[0])
     if run.judgement is None or run.judgement.passed:
         return None
     failed = run.judgement.failed
@@ -183,4 +183,4 @@ def _failure_of(run: CaseRun) -> Failure | None:
     if not failed or (tiling_differs and failed[0].role != "input"):
         return Failure("mismatch", "tiling")
     first = failed[0]
-    return Failure(first.findings.kind.value if first.findings else "mismatch", first.label)
+    return Failure(first.diagnosis.kind if first.diagnosis else "mismatch", first.label)

@@ -24,7 +24,7 @@ from npuverify.run.generate.build import build
 from npuverify.run.generate.reference import Reference
 from npuverify.run.judge.arrays import dump_of, dumped_array
 from npuverify.run.judge.case import judge_case
-from npuverify.run.judge.options import JudgeOptions
+from npuverify.run.judge.judgement import JudgeOptions
 from npuverify.run.launchers.function import FunctionLauncher, InProcessLauncher, KernelRaised
 from npuverify.run.launchers.interface import Launcher, LaunchError
 from npuverify.run.launchers.kernel_call import Request, Results, call_kernel
@@ -58,8 +58,8 @@ class Outcome:
     @property
     def symptom(self) -> str:
         """What kind of failure it is."""
-        mishap = self.run and self.run.error and self.run.error.mishap
-        return mishap or ("changed input" if self.run and self.run.changed_inputs else "mismatch")
+        kind = self.run and self.run.error and self.run.error.launch_failure
+        return kind or ("changed input" if self.run and self.run.changed_inputs else "mismatch")
 
 
 class DeviceLost(Exception):
@@ -148,14 +148,16 @@ class Launches:
                 assert isinstance(self.launcher, InProcessLauncher)
                 results = call_kernel(self.launcher.function, request)
         except Exception as error:
-            is_mishap = isinstance(error, LaunchError) and not isinstance(error, KernelRaised)
-            if not is_mishap and not DEVICE_FAULT.search(str(error)):
+            is_launch_failure = isinstance(error, LaunchError) and not isinstance(error, KernelRaised)
+            if not is_launch_failure and not DEVICE_FAULT.search(str(error)):
                 reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
                 return Outcome(status="refused", reason=reason)
             kind = error.kind if isinstance(error, LaunchError) else "crash"
             if kind != "overrun":
                 self.restart()
-            run = replace(_run_of(bundle), error=RunError(message=str(error), mishap=kind), last_words=last_words(log))
+            run = replace(
+                _run_of(bundle), error=RunError(message=str(error), launch_failure=kind), last_words=last_words(log)
+            )
             return Outcome(status="fail", run=run, bundle=bundle)
         try:
             run = _judged(bundle, results, JudgeOptions(explain=False))
@@ -180,9 +182,13 @@ class Launches:
         if run.error is None:
             return Outcome(status="fail" if run.mismatched else "pass", run=run, bundle=bundle)
         said = "\n".join([run.error.message, *run.last_words])
-        if run.error.mishap is None:
+        if run.error.launch_failure is None:
             return Outcome(status="invalid", reason=said)
-        if run.error.mishap == "timeout" or "killed by signal" in run.error.message or DEVICE_FAULT.search(said):
+        if (
+            run.error.launch_failure == "timeout"
+            or "killed by signal" in run.error.message
+            or DEVICE_FAULT.search(said)
+        ):
             return Outcome(status="fail", run=run, bundle=bundle)
         return Outcome(status="refused", reason=": ".join([run.error.message, *run.last_words[-1:]]))
 

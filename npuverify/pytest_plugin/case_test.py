@@ -22,7 +22,7 @@ from npuverify.report.wording.gate import run_verdict
 from npuverify.report.wording.hunt import Hunt
 from npuverify.run.case import RunOptions, run_case
 from npuverify.run.folders import HOME, make_folder
-from npuverify.run.judge.options import JudgeOptions
+from npuverify.run.judge.judgement import JudgeOptions
 from npuverify.run.launchers.choice import chosen_launcher
 from npuverify.run.launchers.command import Layout
 from npuverify.run.launchers.function import InProcessLauncher
@@ -30,7 +30,7 @@ from npuverify.run.launchers.interface import Launcher
 
 
 class Mismatch(pytest.fail.Exception):  # type: ignore[name-defined]
-    """The only failure that a `known_failure` excuses."""
+    """This is the only failure that a `known_failure` excuses."""
 
 
 def parameters_for(marker: pytest.Mark, folder: Path) -> list[Any]:

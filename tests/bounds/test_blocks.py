@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from bounds.judging import integers, normal, torch, truncated
 from bounds.recorded import recording_of
-from support import bundle_contents, cli, undiagnosed, write
+from support import bundle_contents, cli, need, undiagnosed, write
 
 import npuverify as nv
 from npuverify.recording import blocks
 
-hollow = pytest.importorskip("npuverify.recording.hollow")
-in_torch = pytest.importorskip("npuverify.recording.in_torch")
+hollow = need("npuverify.recording.hollow")
+in_torch = need("npuverify.recording.in_torch")
 F = torch.nn.functional
 HEADS = [normal(2, 3, 37, 16, dtype=torch.float16, seed=seed) for seed in range(3)]
 ROWS = normal(101, 64, dtype=torch.float16)
@@ -41,6 +41,14 @@ REFERENCES = {
     "layer norm": (lambda x, w: F.layer_norm(x, (64,), w, w), [ROWS, ROWS[0]], True),
     "causal attention": (causal_attention, HEADS, True),
     "fused attention": (F.scaled_dot_product_attention, HEADS, True),
+    "grouped heads": (
+        lambda q, k: F.scaled_dot_product_attention(q, k, k, enable_gqa=True),
+        [normal(1, 21, 37, 8, dtype=torch.float16), normal(1, 7, 37, 8, dtype=torch.float16)],
+        True,
+    ),
+    "a stated rounding": (lambda x: nv.rounded(x.float() * 0.3, "float16").sum(-1), [ROWS], True),
+    "integer division": (lambda x, at: x * (7 // (at * at + 1)), [ROWS, integers(101, 64, high=3)], True),
+    "norms": (lambda x: sum(x.norm(p, -1) for p in (0, 1, 2, 3, torch.inf, -torch.inf)), [ROWS], True),
     "rotary": (rotary, HEADS[:1], True),
     "linear": (lambda x, w: F.linear(x * 0.3, w).relu(), [HEADS[0], ROWS[:8, :16]], True),
     "transposed": (lambda x: (x * 0.3).transpose(1, 2).reshape(2, 37, 48).cumsum(-1), HEADS[:1], True),

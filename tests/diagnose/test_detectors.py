@@ -117,7 +117,8 @@ def test_a_factor_on_part_of_a_row_is_a_missing_step():
     bench = softmax()
     actual = bench.result()
     actual[:, 60:] = np.exp(bench.inputs["x"][:, 60:].astype(float))
-    assert_says(bench.diagnosis(actual, reference=False), "step_missing", "a part of a row")
+    assert_says(bench.diagnosis(actual), "step_missing", "left out of `div`")
+    assert bench.diagnosis(actual, reference=False).kind == "unknown"
 
 
 def test_a_block_pitch_is_not_any_stride():
@@ -255,3 +256,12 @@ def test_the_map_names_merged_axes_and_speaks_of_sampling_only_when_it_is_sample
         False,
     )
     assert "sample" in grid_of(300, 300).caption
+
+
+def test_few_wrong_elements_are_rounded_only_if_the_right_ones_are_too():
+    right = normal("right", 256, dtype="float16")
+    narrow = round_to(right, "bfloat16").astype(np.float16)
+    limit = float(np.sort(np.abs(narrow - right))[-5])
+    assert_says(nv.diff(narrow, right, rtol=0, atol=limit).diagnosis, "rounded", "through bfloat16")
+    few = np.where(np.abs(narrow - right) > limit, narrow, right)
+    assert nv.diff(few, right, rtol=0, atol=limit).diagnosis.kind == "unknown"

@@ -5,7 +5,7 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Callable
-from functools import cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ def is_library_name(name: str) -> bool:
 
 
 def torch_or_numpy(name: str) -> Callable[..., Any]:
-    """The function with a dotted name such as `torch.nn.functional.gelu`."""
+    """Find the function with a dotted name such as `torch.nn.functional.gelu`."""
     library, *parts = name.split(".")
     if library not in LIBRARIES or not parts or not all(part.isidentifier() for part in parts):
         raise InputError(f"cannot use {name!r}. Accepted: a dotted name under torch or numpy, such as torch.softmax")
@@ -38,17 +38,18 @@ def torch_or_numpy(name: str) -> Callable[..., Any]:
 
 
 def default_arrays(function: Callable[..., Any], named_in: Path | None = None) -> Arrays:
-    """torch for one of torch's own functions and layers, and for a function whose file imports torch."""
+    """torch's own functions and layers take its tensors, and so does a function whose file imports torch."""
     library = library_of(function)
     if library:
         return library
     files = {file_of(function), named_in or file_of(function)}
-    uses_torch = _holds_torch(getattr(innermost(function), "__globals__", {})) or any(map(_imports_torch, files))
+    sources = (file.read_bytes() for file in files if file.suffix == ".py" and file.is_file())
+    uses_torch = _holds_torch(getattr(innermost(function), "__globals__", {})) or any(map(_imports_torch, sources))
     return "torch" if uses_torch else "numpy"
 
 
 def library_of(function: Callable[..., Any]) -> Arrays | None:
-    """None for a user's own function."""
+    """A user's own function belongs to no library."""
     function = innermost(function)
     owners = [function, getattr(function, "__objclass__", None), *type(function).__mro__]
     packages = {str(getattr(owner, "__module__", "")).partition(".")[0] for owner in owners}
@@ -58,13 +59,13 @@ def library_of(function: Callable[..., Any]) -> Arrays | None:
 
 
 def innermost(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The user's own function, inside any partial or decorator."""
+    """Return the user's own function, inside any partial or decorator."""
     function = inspect.unwrap(function)
     return innermost(function.func) if isinstance(function, partial) else function
 
 
 def file_of(function: Callable[..., Any]) -> Path:
-    """Where a function is written. One typed at a prompt or in a notebook gets a name that no file has."""
+    """A function or a class that was typed at a prompt or in a notebook gets a name that no file has."""
     function = innermost(function)
     code = getattr(function, "__code__", None)
     if code is not None:
@@ -78,13 +79,11 @@ def _holds_torch(names: dict[str, Any]) -> bool:
     return any(inspect.ismodule(value) and value.__name__.partition(".")[0] == "torch" for value in names.values())
 
 
-@cache
-def _imports_torch(file: Path) -> bool:
-    """Anywhere in the file, inside a function too."""
-    if file.suffix != ".py" or not file.is_file():
-        return False
+@lru_cache
+def _imports_torch(source: bytes) -> bool:
+    """An import inside a function counts too. The cache goes by the source, since a file may be edited."""
     imported = []
-    for node in ast.walk(ast.parse(file.read_bytes())):
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             imported += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and not node.level:
@@ -93,7 +92,7 @@ def _imports_torch(file: Path) -> bool:
 
 
 def _nearest(name: str) -> str:
-    """A guess alone: the whole of a library is too much to list."""
+    """Only a guess is offered, since the whole of a library is too much to list."""
     from difflib import get_close_matches
 
     parent, _, last = name.rpartition(".")

@@ -81,7 +81,7 @@ def recorded_function(
         recording = recording.refused("it changes its arrays in a way that cannot be seen")
     if not recording.own:
         raise InputError("the function returns nothing, and changes none of its arguments")
-    input_specs = {name: tensor.spec(call.dtype) for name, tensor in operator.inputs(call).items()}
+    input_specs = operator.input_specs(call)
     specs = {name: _output_spec(name, result, recording, input_specs, call) for name, result in recording.own.items()}
     left_out = tuple(name for name in changed if name not in function.updated)
     return RecordedFunction(recording=recording, function=function, specs=specs, scratch=left_out)
@@ -107,7 +107,7 @@ def _output_spec(name: str, result: np.ndarray, recording: Recording, inputs: Ma
     form = form_of(name, call)
     in_place = inputs.get(name)
     return Spec(
-        dtype=form.dtype or (in_place.dtype if in_place else natural_dtype(result, recording, inputs, call)),
+        dtype=form.dtype or (in_place.dtype if in_place else _natural_dtype(result, recording, inputs, call)),
         shape=result.shape,
         axes=_axes(result.shape, inputs, call),
         layout=in_place.layout if in_place and form.layout == "ND" else form.layout,
@@ -115,8 +115,8 @@ def _output_spec(name: str, result: np.ndarray, recording: Recording, inputs: Ma
     )
 
 
-def natural_dtype(result: np.ndarray, recording: Recording, inputs: Mapping[str, Spec], call: Call) -> str:
-    """The dtype that the function gives, unless that says nothing of the kernel. A float then has the case's.
+def _natural_dtype(result: np.ndarray, recording: Recording, inputs: Mapping[str, Spec], call: Call) -> str:
+    """Return the dtype that the function gives, unless that says nothing of the kernel. A float then has the case's.
 
     It says nothing if the function did not get the case's dtypes, or if one constant has made everything float64.
     """
@@ -140,7 +140,7 @@ def natural_dtype(result: np.ndarray, recording: Recording, inputs: Mapping[str,
 
 
 def _axes(shape: tuple[int, ...], inputs: Mapping[str, Spec], call: Call) -> tuple[str, ...]:
-    """As those of an input of the same shape; or else by extent, where only one name has it."""
+    """Name the axes after an input of the same shape, or else by their extents, where only one name has each."""
     alike = {spec.axes for spec in inputs.values() if spec.shape == shape and spec.axes}
     if len(alike) == 1:
         return alike.pop()

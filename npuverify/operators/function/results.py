@@ -22,7 +22,7 @@ Tensors = Mapping[str, np.ndarray]
 
 
 def declared_names(call: Call) -> list[str]:
-    """The names under `outputs`. A list that is changed in place stands for its members."""
+    """Return the names under `outputs`. A list that is changed in place stands for its members."""
     names = []
     for name in call.outputs:
         form = call.arguments.get(name)
@@ -31,7 +31,7 @@ def declared_names(call: Call) -> list[str]:
 
 
 def named_results(returned: Any, names: Sequence[str], tensors: Mapping[str, Any]) -> dict[str, Any]:
-    """Every result under its output's name. With no `names` they get default ones.
+    """Put every result under its output's name. With no `names` they get default ones.
 
     `tensors` are the arguments after the call. An output in place that is not returned is taken from there.
     """
@@ -50,55 +50,12 @@ def named_results(returned: Any, names: Sequence[str], tensors: Mapping[str, Any
     raise InputError(f"the function returned {count}, and the outputs are {', '.join(names)}. Accepted: one for each")
 
 
-def _matched(returned: Any, names: Sequence[str]) -> dict[str, Any] | None:
-    """One name for each tensor; or one for each part, where a part may be a list; or one for a whole list."""
-    parts = _parts(returned)
-    leaves = leaves_of(parts)
-    if len(leaves) == len(names):
-        return dict(zip(names, leaves))
-    if len(parts) == len(names):
-        return flattened(dict(zip(names, parts)))
-    if len(names) == 1 and isinstance(returned, list):
-        return flattened({names[0]: returned})
-    return None
-
-
-def _in_order(names: Sequence[str], results: Mapping[str, Any], tensors: Mapping[str, Any]) -> dict[str, Any]:
-    members: dict[str, dict[str, Any]] = {name: {} for name in names}
-    for found, result in results.items():
-        members[declared_as(found, members) or ""][found] = result
-    ordered: dict[str, Any] = {}
-    for name in names:
-        ordered |= members[name] or ({name: tensors[name]} if name in tensors else {})
-    return ordered
-
-
 def declared_as(name: str, declared: Container[str]) -> str | None:
-    """The name under which an output is declared: its own, or that of the list that it is in."""
+    """Return the name under which an output is declared: its own, or that of the list that it is in."""
     if name in declared:
         return name
     whole_list, _, index = name.rpartition("_")
     return whole_list if whole_list in declared and index.isdecimal() else None
-
-
-def _with_changed_arguments(
-    results: dict[str, Any], names: Sequence[str], tensors: Mapping[str, Any]
-) -> dict[str, Any]:
-    found = {declared_as(name, names) for name in results}
-    if None in found or any(name not in found and name not in tensors for name in names):
-        raise InputError(f"the function returned {', '.join(results)}. Accepted: the outputs {', '.join(names)}")
-    return _in_order(names, results, tensors)
-
-
-def _with_default_names(returned: Any, tensors: Mapping[str, Any]) -> dict[str, Any]:
-    results = flattened({DEFAULT_NAME: returned})
-    for name in results:
-        if name in tensors:
-            raise InputError(
-                f"the result's default name, {name}, is also an input's. Name the result under `outputs`: "
-                f"call it {name} if the kernel writes it in place, and anything else if not"
-            )
-    return results
 
 
 def flattened(results: Mapping[Any, Any]) -> dict[str, Any]:
@@ -115,13 +72,8 @@ def flattened(results: Mapping[Any, Any]) -> dict[str, Any]:
     return flat
 
 
-def _parts(returned: Any) -> list[Any]:
-    parts = returned if isinstance(returned, list | tuple) else [returned]
-    return [part for part in parts if part is not None]
-
-
 def leaves_of(parts: Sequence[Any]) -> list[Any]:
-    """The tensors and numbers in nested lists. None is an optional result that is absent."""
+    """Return the tensors and numbers in nested lists. None is an optional result that is absent."""
     leaves = []
     for part in parts:
         if isinstance(part, list | tuple):
@@ -147,7 +99,7 @@ def check_results_agree(results: Tensors, changed: Tensors) -> None:
 
 
 def is_scratch_arithmetic(update: "Step", name: str, results: "Graph") -> bool:
-    """Whether the update only prepares the input for the results, as `q *= scale` does.
+    """Tell whether the update only prepares the input for the results, as `q *= scale` does.
 
     It does more if it brings in another tensor of the same size, as `residual += x` and the update of a state do.
     """
@@ -158,3 +110,51 @@ def is_scratch_arithmetic(update: "Step", name: str, results: "Graph") -> bool:
     inputs = {step.name for step in steps if step.kind == "input"}
     has_own_values = all(any(one.size >= step.size for one in step.operands) for step in steps if step.operands)
     return update.type.is_float and is_arithmetic and has_own_values and inputs == {name} and update in results.steps
+
+
+def _matched(returned: Any, names: Sequence[str]) -> dict[str, Any] | None:
+    """There may be a name for each tensor, or for each part (which may be a list), or one for a whole list."""
+    parts = _parts(returned)
+    leaves = leaves_of(parts)
+    if len(leaves) == len(names):
+        return dict(zip(names, leaves))
+    if len(parts) == len(names):
+        return flattened(dict(zip(names, parts)))
+    if len(names) == 1 and isinstance(returned, list):
+        return flattened({names[0]: returned})
+    return None
+
+
+def _in_order(names: Sequence[str], results: Mapping[str, Any], tensors: Mapping[str, Any]) -> dict[str, Any]:
+    members: dict[str, dict[str, Any]] = {name: {} for name in names}
+    for found, result in results.items():
+        members[declared_as(found, members) or ""][found] = result
+    ordered: dict[str, Any] = {}
+    for name in names:
+        ordered |= members[name] or ({name: tensors[name]} if name in tensors else {})
+    return ordered
+
+
+def _with_changed_arguments(
+    results: dict[str, Any], names: Sequence[str], tensors: Mapping[str, Any]
+) -> dict[str, Any]:
+    found = {declared_as(name, names) for name in results}
+    if None in found or any(name not in found and name not in tensors for name in names):
+        raise InputError(f"the function returned {', '.join(results)}. Accepted: the outputs {', '.join(names)}")
+    return _in_order(names, results, tensors)
+
+
+def _with_default_names(returned: Any, tensors: Mapping[str, Any]) -> dict[str, Any]:
+    results = flattened({DEFAULT_NAME: returned})
+    for name in results:
+        if name in tensors:
+            raise InputError(
+                f"the result's default name, {name}, is also an input's. Name the result under `outputs`: "
+                f"call it {name} if the kernel writes it in place, and anything else if not"
+            )
+    return results
+
+
+def _parts(returned: Any) -> list[Any]:
+    parts = returned if isinstance(returned, list | tuple) else [returned]
+    return [part for part in parts if part is not None]

@@ -7,13 +7,12 @@ from npuverify.operators.msda.problem import Problem
 from npuverify.tiling.facts import Access, Agreement, Fact, Limit, Width
 from npuverify.tiling.loops import align, ceil_div
 from npuverify.tiling.plan import Buffer, Plan
-from npuverify.tiling.platforms import BLOCK_BYTES, Device
+from npuverify.tiling.platforms import BLOCK_BYTES, LANES, Device
 from npuverify.tiling.struct import Struct, fields
 
 FLOAT = dtype_of("float32")
 INDEX = dtype_of("int32")
 BLOCK = FLOAT.count_in(BLOCK_BYTES)
-LANES = 64  # the floats in one repeat of a vector instruction
 CORNERS = 4
 STEP_ELEMENTS = 2048  # of one corner, in one step
 MAX_TILE_LANES = 1024
@@ -54,12 +53,12 @@ class Layout(NamedTuple):
 
     @property
     def slot_size(self) -> int:
-        """The floats that the corner values of one step take."""
+        """The corner values of one step take this many floats."""
         return LANES * self.cornerRpt
 
 
 def fits_one_step(problem: Problem, channels: int) -> bool:
-    """The test for fast mode, in which one step takes all heads of a task."""
+    """This decides on fast mode, in which one step takes all heads of a task."""
     samples = problem.heads * problem.samples
     return samples <= LANES and samples * channels <= STEP_ELEMENTS
 
@@ -112,7 +111,7 @@ def next_power_of_two(count: int) -> int:
 
 
 def sampling_buffers(problem: Problem, layout: Layout, per_query: str) -> list[Buffer]:
-    """In UB order. `per_query` names the one that holds a row of channels for each head of each task."""
+    """They come in UB order. `per_query` names the one that holds a row of channels for each head of each task."""
     lanes = layout.alignedOneTaskNum
     levels = len(problem.levels)
     return [

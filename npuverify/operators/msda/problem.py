@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 
-class Level(NamedTuple):
+class FeatureLevel(NamedTuple):
     height: int
     width: int
     start: int  # its first key
@@ -22,12 +22,12 @@ class Problem:
     heads: int
     embed_dims: int
     points: int
-    levels: tuple[Level, ...]
+    levels: tuple[FeatureLevel, ...]
     stored_levels: int  # the levels that locations and weights have room for
 
     @cached_property
     def keys(self) -> int:
-        """The pixels of all levels."""
+        """The keys are the pixels of all levels."""
         return self.levels[-1].keys.stop
 
     @property
@@ -37,15 +37,15 @@ class Problem:
 
     @cached_property
     def samples(self) -> int:
-        """Those that one head of one query uses."""
+        """One head of one query uses this many."""
         return len(self.levels) * self.points
 
     @property
     def stored_samples(self) -> int:
-        """Those that one head of one query has room for."""
+        """One head of one query has room for this many."""
         return self.stored_levels * self.points
 
     @property
     def sample_shape(self) -> tuple[int, int, int]:
-        """The attention weights as the kernel sees them: [task, head, sample]."""
+        """The kernel sees the attention weights as [task, head, sample]."""
         return self.tasks, self.heads, self.stored_samples

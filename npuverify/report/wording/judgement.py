@@ -10,12 +10,11 @@ from npuverify.comparison import caveats, outcome
 from npuverify.comparison.tensor import TensorResult
 from npuverify.core import words
 from npuverify.core.tensor import Spec
-from npuverify.diagnose.findings import Findings
-from npuverify.report.verdict import CaseVerdict, Diagnosis, TensorVerdict
+from npuverify.diagnose.findings import Diagnosis
+from npuverify.report.verdict import CaseVerdict, TensorVerdict
 from npuverify.report.wording.generated import case_warning_text
 from npuverify.run.judge.judgement import (
     Judgement,
-    NotCompared,
     Repeats,
     TensorJudgement,
     TilingJudgement,
@@ -42,10 +41,7 @@ NO_TILING_FOR_SPLIT = "No core is named: the split uses fields of the tiling str
 
 
 def verdict_of(judgement: Judgement) -> CaseVerdict:
-    tensors = {
-        tensor.label: tensor_verdict(tensor, _diagnosis(tensor.findings) if tensor.findings else None)
-        for tensor in judgement.tensors
-    }
+    tensors = {tensor.label: tensor_verdict(tensor) for tensor in judgement.tensors}
     tiling = [tiling_verdict(judgement.tiling)] if judgement.tiling else []
     verdict = CaseVerdict(
         name=judgement.name,
@@ -62,7 +58,7 @@ def verdict_of(judgement: Judgement) -> CaseVerdict:
     failed = [tensors[tensor.label] for tensor in judgement.failed]
     inputs = [tensor for tensor in failed if tensor.role == "input"]
     failed = [*inputs, *(struct for struct in tiling if struct.mismatches), *failed[len(inputs) :]]
-    races = {name: _diagnosis(found) for name, found in judgement.repeats.races.items()} if judgement.repeats else {}
+    races = judgement.repeats.races if judgement.repeats else {}
     diagnosis = next(iter(races.values()), failed[0].diagnosis if failed else None)
     summary = [
         *(_repeat_lines(judgement.repeats, races) if judgement.repeats else ()),
@@ -74,17 +70,11 @@ def verdict_of(judgement: Judgement) -> CaseVerdict:
     return replace(verdict, summary=tuple(summary), suspects=suspects, diagnosis=diagnosis, plan=judgement.plan)
 
 
-def fields_text(values: Mapping[str, Any]) -> str:
+def _fields_text(values: Mapping[str, Any]) -> str:
     shown = [f"{name}={value}".replace(" ", "") for name, value in values.items()]
     if len(shown) > MAX_FIELDS_SHOWN:
         shown[MAX_FIELDS_SHOWN:] = [f"and {len(shown) - MAX_FIELDS_SHOWN:,} more"]
     return " ".join(shown)
-
-
-def _diagnosis(findings: Findings) -> Diagnosis:
-    from npuverify.report.wording.diagnosis import diagnosis_of  # a passing run never pays for this import
-
-    return diagnosis_of(findings)
 
 
 def _repeat_lines(repeats: Repeats, races: Mapping[str, Diagnosis]) -> Iterator[str]:
@@ -100,7 +90,7 @@ def _repeat_lines(repeats: Repeats, races: Mapping[str, Diagnosis]) -> Iterator[
 
 
 def _failure_lines(judgement: Judgement, failed: list[TensorVerdict]) -> list[str]:
-    """One for each tensor. After the first comes what follows from its being the first."""
+    """Each tensor gets a line. The second line says what the first failure means for the others."""
     lines = []
     for tensor in failed:
         finding = tensor.diagnosis.headline if tensor.diagnosis else tensor.reason
@@ -120,11 +110,12 @@ def _failure_lines(judgement: Judgement, failed: list[TensorVerdict]) -> list[st
 
 
 def _notes(judgement: Judgement) -> Iterator[str]:
-    yield from map(_not_compared_text, judgement.not_compared)
+    for item in judgement.not_compared:
+        yield f"{item.file} was not compared: {WHY_NOT_COMPARED[item.why].format(nbytes=item.nbytes)}"
     for found in judgement.warnings:  # Many a choice only guards against a rare value, so that is no warning.
         yield "warning: " * (not isinstance(found, UntakenBranch)) + case_warning_text(found)
     if judgement.own_tiling:
-        yield f"tiling.bin holds {fields_text(judgement.own_tiling)}"
+        yield f"tiling.bin holds {_fields_text(judgement.own_tiling)}"
     if judgement.split_refusal:
         yield f"warning: no core can be named from the fields in tiling.bin: {judgement.split_refusal}"
     repeats = judgement.repeats
@@ -141,11 +132,7 @@ def _notes(judgement: Judgement) -> Iterator[str]:
         yield USERS_SPLIT if judgement.plan.is_from_split else OPERATORS_SPLIT.format(operator=judgement.operator)
 
 
-def _not_compared_text(item: NotCompared) -> str:
-    return f"{item.file} was not compared: {WHY_NOT_COMPARED[item.why].format(nbytes=item.nbytes)}"
-
-
-def tensor_verdict(tensor: TensorJudgement, diagnosis: Diagnosis | None) -> TensorVerdict:
+def tensor_verdict(tensor: TensorJudgement) -> TensorVerdict:
     result = tensor.result
     warnings = [_caveat_text(caveat, result.tolerance.rule) for caveat in result.caveats]
     if tensor.reading_doubt:
@@ -159,12 +146,12 @@ def tensor_verdict(tensor: TensorJudgement, diagnosis: Diagnosis | None) -> Tens
         file=tensor.file,
         compared=result.compared,
         mismatches=result.mismatches,
-        reason=failure_text(result.failure) if result.failure else "",
+        reason=_failure_text(result.failure) if result.failure else "",
         reason_is_count=isinstance(result.failure, outcome.Mismatches),
         worst=result.worst,
         statistics=result.statistics,
         warnings=tuple(warnings),
-        diagnosis=diagnosis,
+        diagnosis=tensor.diagnosis,
         grade=result.grade,
         is_estimated=result.method == "estimated" and result.tolerance.rule == "bound",
     )
@@ -185,7 +172,7 @@ def tiling_verdict(tiling: TilingJudgement) -> TensorVerdict:
     )
 
 
-def failure_text(failure: outcome.Failure) -> str:
+def _failure_text(failure: outcome.Failure) -> str:
     match failure:
         case outcome.Mismatches():
             return f"{failure.count:,} of {failure.size:,} elements are off"
@@ -263,4 +250,4 @@ def _caveat_text(caveat: caveats.Caveat, rule: str) -> str:
             return f"rule {rule} fails it, but rule bound disagrees: every error is within rounding"
         case caveats.BoundDisagrees():
             assert caveat.failure is not None
-            return f"rule {rule} passes it, but rule bound disagrees: {failure_text(caveat.failure)}"
+            return f"rule {rule} passes it, but rule bound disagrees: {_failure_text(caveat.failure)}"

@@ -17,7 +17,7 @@ from npuverify.core.target import Answer
 from npuverify.core.tensor import Spec, same_order
 from npuverify.operators.call import Indices
 from npuverify.operators.interface import Inputs
-from npuverify.run.generate.blocks import Block, independent_axes
+from npuverify.run.generate.blocks import Ranges, independent_axes
 from npuverify.tiling.platforms import PLATFORMS
 
 if TYPE_CHECKING:
@@ -66,11 +66,11 @@ class Outputs:
 
 
 def outputs_of(case: Case, inputs: Inputs, *, is_checked: bool = True) -> Outputs:
-    """Without `is_checked`, it is not made sure again that the recording is the reference."""
+    """Without `is_checked` the reference runs only once, which is enough if it has been recorded before."""
     return (_of_function if case.operator.is_function else _of_subclass)(case, inputs, is_checked)
 
 
-def outputs_in(block: Block, case: Case, inputs: Inputs) -> Outputs:
+def outputs_in(block: Ranges, case: Case, inputs: Inputs) -> Outputs:
     """`inputs` are cut to the block."""
     outputs = _as_stated(case, inputs, {name: block.spec_of(spec) for name, spec in case.output_specs.items()})
     _check_needs_no_bound(outputs)
@@ -127,7 +127,7 @@ def _of_subclass(case: Case, inputs: Inputs, is_checked: bool) -> Outputs:
 
 
 def _as_stated(case: Case, inputs: Inputs, specs: Mapping[str, Spec]) -> dict[str, Output]:
-    """From a plain call of a subclass's reference."""
+    """Call a subclass's reference, with nothing recorded."""
     taken = {name: widened(values) for name, values in inputs.items()} if case.operator.widen_inputs else inputs
     results = by_output(_reference(case, taken), specs)
     tensors = case.operator.outputs(case.call)

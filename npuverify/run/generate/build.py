@@ -9,9 +9,8 @@ import numpy as np
 from npuverify.bundle.model import Bundle, CaseWarning
 from npuverify.bundle.write import check_replaceable, writing
 from npuverify.cases.hazards import hazards_of
-from npuverify.cases.header import read_tiling_header
 from npuverify.cases.inputs import make_inputs
-from npuverify.cases.model import Case
+from npuverify.cases.model import Case, read_tiling_header
 from npuverify.core.dtypes import canonical
 from npuverify.core.errors import InputError, choices
 from npuverify.core.files import check_disk
@@ -47,7 +46,7 @@ def build(case: Case, given: Inputs | None = None) -> Bundle:
 
 
 def build_into(case: Case, folder: Path, *, dense_maps: bool) -> Bundle:
-    """Writes the bundle too. The answers of a large case go to its files block by block."""
+    """Build the bundle and write it. The answers of a large case go to its files block by block."""
     blocks = blocks_of(case)
     check_memory(case)
     with writing(folder) as writer:

@@ -6,11 +6,16 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NoReturn
 
-from clang.cindex import CursorKind, Diagnostic, Index, TokenKind, TranslationUnit, TranslationUnitLoadError, TypeKind
 from msgspec.structs import replace
 
 from npuverify.core.errors import InputError, choices
 from npuverify.tiling.headers.layout import HeaderField, HeaderStruct
+
+try:
+    from clang import cindex
+    from clang.cindex import CursorKind, TokenKind, TranslationUnit, TypeKind
+except ImportError:
+    raise InputError("reading a tiling header needs libclang: pip install libclang") from None
 
 PRELUDE = Path(__file__).with_name("prelude.h")
 # The same target everywhere, and none of this machine's headers, so that every machine finds the same layout.
@@ -57,16 +62,16 @@ NUMBER_KINDS = {
 
 
 def read_header(reference: str) -> HeaderStruct:
-    """From `FILE.h`, or from `FILE.h:Struct` where the file has several tiling structs."""
+    """`reference` is `FILE.h`, or `FILE.h:Struct` where the file has several tiling structs."""
     file, _, wanted = (reference, "", "") if Path(reference).is_file() else reference.partition(":")
-    header = Header(Path(file))
+    header = CppHeader(Path(file))
     name = wanted or header.main_struct()
     struct = header.layout(name)
-    other = Header(Path(file), CANN_STRUCTS | IN_OTHER_RELEASES).layout(name)
+    other = CppHeader(Path(file), CANN_STRUCTS | IN_OTHER_RELEASES).layout(name)
     return struct if other == struct else replace(struct, in_other_releases=other)
 
 
-class Header:
+class CppHeader:
     def __init__(self, path: Path, cann_structs: Mapping[str, tuple[int, int]] = CANN_STRUCTS) -> None:
         if not path.is_file():
             raise InputError(f"{path}: no such header")
@@ -76,11 +81,11 @@ class Header:
         own = set(_types_defined_in(_parsed(path, {}).cursor))  # a header may have an RmsNormTiling of its own
         unit = _parsed(path, {name: form for name, form in cann_structs.items() if name not in own})
         self._unit = unit  # its diagnostics and cursors point into it
-        self._errors = [found for found in unit.diagnostics if found.severity >= Diagnostic.Error]
+        self._errors = [found for found in unit.diagnostics if found.severity >= cindex.Diagnostic.Error]
         self.structs = {struct.type.spelling: struct for struct in _structs_in(unit.cursor, unit.spelling)}
 
     def outermost_structs(self) -> list[str]:
-        """Those that are no part of another. If some have `Tiling` in their name, only those."""
+        """These are no part of another struct. If some have `Tiling` in their name, only those count."""
         parts = {part.get_usr() for struct in self.structs.values() for part in _needed_by(struct)[1:]}
         outermost = [name for name, struct in self.structs.items() if struct.get_usr() not in parts]
         for word in ("tilingdata", "tiling"):
@@ -162,8 +167,8 @@ def _parsed(path: Path, cann_structs: Mapping[str, tuple[int, int]]) -> Any:
     options = TranslationUnit.PARSE_SKIP_FUNCTION_BODIES | TranslationUnit.PARSE_DETAILED_PROCESSING_RECORD | KEEP_GOING
     arguments = [*ARGUMENTS, "-include", str(PRELUDE)]
     try:
-        return Index.create().parse(str(path.absolute()), arguments, [(str(PRELUDE), prelude)], options)
-    except TranslationUnitLoadError:
+        return cindex.Index.create().parse(str(path.absolute()), arguments, [(str(PRELUDE), prelude)], options)
+    except cindex.TranslationUnitLoadError:
         raise InputError(f"{path}: cannot be read as C++") from None
 
 
@@ -190,7 +195,7 @@ def _structs_in(scope: Any, file: str) -> Iterator[Any]:
 
 
 def _structs_called(name: str, scope: Any) -> Iterator[Any]:
-    """Also in an included file, or through a typedef."""
+    """A struct may also lie in an included file, or be named through a typedef."""
     for child in scope.get_children():
         if child.kind in SCOPES:
             yield from _structs_called(name, child)
@@ -201,7 +206,7 @@ def _structs_called(name: str, scope: Any) -> Iterator[Any]:
 
 
 def _is_in_default_value(error: Any, declaration: Any) -> bool:
-    """As for `= UINT64_MAX`, which cannot change the layout."""
+    """An error in a default value, such as `= UINT64_MAX`, cannot change the layout."""
     for member in declaration.get_children():
         if member.kind is CursorKind.FIELD_DECL and member.location.offset < error.location.offset:
             between = _words_in(declaration, member.location.offset, error.location.offset)
@@ -211,7 +216,7 @@ def _is_in_default_value(error: Any, declaration: Any) -> bool:
 
 
 def _words_in(cursor: Any, start: int = 0, stop: int = MAX_BYTES) -> list[str]:
-    """Without the comments, which may be in any encoding."""
+    """Comments and literals are left out, since they may be in any encoding."""
     tokens = [token for token in cursor.get_tokens() if token.kind not in (TokenKind.COMMENT, TokenKind.LITERAL)]
     return [token.spelling for token in tokens if start <= token.location.offset < stop]
 
@@ -227,7 +232,7 @@ def _is_host_code(record: Any) -> bool:
 
 
 def _needed_by(struct: Any) -> list[Any]:
-    """The struct, and then every type and constant that its fields mention, however indirectly."""
+    """Return the struct, and then every type and constant that its fields mention, however indirectly."""
     needed = [struct]
     for declaration in needed:
         for child in declaration.get_children():
