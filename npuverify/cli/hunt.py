@@ -55,7 +55,7 @@ def hunt(
     notes = [f"The example was {case.name}, the first case of {path}. -k names another."] if others else []
     if output and found.findings:
         write_cases(output, [one.case for one in found.findings], [f"Found from the example {case.name}."])
-        notes.append(f"Written to {output}, which `npuverify gate` replays.")
+        notes.append(f"Written to {output}, which `npuverify gate` replays with the same launcher.")
     for verdict in suite.cases:
         show(case_lines(verdict, brief=True))
     try:

@@ -14,7 +14,7 @@ from npuverify.core.errors import InputError
 from npuverify.explore.axes import numbers, with_numbers
 from npuverify.explore.branches import Branch, Trial, floors, in_order
 from npuverify.explore.reducer import Reducer, launch_bytes
-from npuverify.explore.search import Search, lists_of
+from npuverify.explore.search import BranchSearch, lists_of
 from npuverify.run.generate.build import build
 from npuverify.tiling.platforms import DEFAULT_PLATFORM
 
@@ -46,7 +46,7 @@ def cover(op: str, platform: str = DEFAULT_PLATFORM) -> Cover:
     """`op` is a name, or a path from the current folder."""
     example = load_case(example_case(op).as_dict() | {"platform": platform})
     example.operator.require_tiler("cover")
-    search = Search(example.op, example.platform)
+    search = BranchSearch(example.op, example.platform)
     left = {branch: trial.degeneracy for branch, trial in search.witnesses.items()}
     pool = sorted(search.trials, key=lambda trial: trial.case.tensor_bytes)
     picked = []

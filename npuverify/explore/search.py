@@ -37,10 +37,10 @@ def reachable(op: str, platform: str) -> dict[Branch, Trial]:
 @cache
 def _reachable(op: str, platform: str, loaded: OperatorRecord) -> dict[Branch, Trial]:
     """`loaded` is another once the operator's file has been edited."""
-    return Search(op, platform).witnesses
+    return BranchSearch(op, platform).witnesses
 
 
-class Search:
+class BranchSearch:
     """Varies the example, and then each case that reaches something new."""
 
     def __init__(self, op: str, platform: str) -> None:

@@ -25,11 +25,11 @@ SUFFIX = "_shrunk"
 SHIFTS = {"displaced", "wrong_input"}  # a shifted result is often the result of a shifted input too
 
 
-class Failure(NamedTuple):
+class Symptom(NamedTuple):
     kind: str  # of the diagnosis, or crash or timeout
     where: str  # the tensor that went wrong first, or how the launcher ended
 
-    def is_like(self, other: "Failure | None") -> bool:
+    def is_like(self, other: "Symptom | None") -> bool:
         if other is None or other.where != self.where:
             return False
         return other.kind == self.kind or {other.kind, self.kind} <= SHIFTS
@@ -41,7 +41,7 @@ class Attempt:
     case: Case
     nbytes: int
     run: CaseRun
-    failure: Failure | None
+    failure: Symptom | None
     fails_the_same_way: bool = False
 
 
@@ -49,7 +49,7 @@ class Attempt:
 class Shrunk:
     original: Case
     case: Case
-    failure: Failure
+    failure: Symptom
     launches: int
     original_bytes: int
     nbytes: int
@@ -172,15 +172,15 @@ class Attempts:
         return Attempt(number=self.count, case=bundle.case, nbytes=nbytes, run=run, failure=_failure_of(run))
 
 
-def _failure_of(run: CaseRun) -> Failure | None:
+def _failure_of(run: CaseRun) -> Symptom | None:
     """None if it passes, or cannot be judged."""
     if run.error and run.error.launch_failure:
-        return Failure(run.error.launch_failure, run.error.message.partition("\n")[0])
+        return Symptom(run.error.launch_failure, run.error.message.partition("\n")[0])
     if run.judgement is None or run.judgement.passed:
         return None
     failed = run.judgement.failed
     tiling_differs = run.judgement.tiling and run.judgement.tiling.differing
     if not failed or (tiling_differs and failed[0].role != "input"):
-        return Failure("mismatch", "tiling")
+        return Symptom("mismatch", "tiling")
     first = failed[0]
-    return Failure(first.diagnosis.kind if first.diagnosis else "mismatch", first.label)
+    return Symptom(first.diagnosis.kind if first.diagnosis else "mismatch", first.label)

@@ -16,12 +16,12 @@ from npuverify.cases.staging import Staging, View
 from npuverify.core.arrays import widened
 from npuverify.core.dtypes import round_to
 from npuverify.core.errors import InputError, choices
-from npuverify.explore.axes import Axis, key_of, numbers, stated_axes, tensor_bytes
+from npuverify.explore.axes import Axis, key_of, named_numbers, numbers, stated_axes, tensor_bytes, unnamed_extents
 from npuverify.explore.branches import Trial
 from npuverify.hunting.floats import Alteration, Data, keep_chosen_finite
 from npuverify.hunting.integers import Bounded, bounded_in, has_effect, may_steer
 from npuverify.hunting.probe import Inputs, Probe
-from npuverify.hunting.ties import TOTAL, Ties
+from npuverify.hunting.ties import TOTAL, TiedAxes
 from npuverify.run.generate.reference import Reference
 
 LONG = 1000  # A launch has one axis at most that is longer.
@@ -103,6 +103,12 @@ class Example:
         self.tensor_axes = [axis for axis in self.axes if not axis.is_attribute and not axis.is_joint]
         self.itself = Variation(self.case)
 
+    def held_extents(self) -> list[str]:
+        """A pass says nothing of other sizes along these, such as the axis of a module's own weight."""
+        varied = {name for axis in self.axes for name in (*axis.numbers, *axis.one_more)}
+        extents = unnamed_extents(self.case) | named_numbers(self.case.shape)
+        return [name for name, extent in extents.items() if extent > 1 and name not in varied]
+
     def cost(self, case: Case) -> float:
         """An operator shows no steps, so each two bytes of its tensors count as one element."""
         return (tensor_bytes(case) or 0) / 2
@@ -178,7 +184,7 @@ class FunctionExample(Example):
                 f"The reference does not read {', '.join(unread)}, which may have to agree with the other inputs. "
                 "So no data was varied. Give the case a `prepare` that works it out, or leave it out of the call."
             )
-        self.ties = ties = Ties(self.probe, self.fixed)
+        self.ties = ties = TiedAxes(self.probe, self.fixed)
         self.case = ties.case
         self.data = {name: Data(values) for name, values in self.inputs.items()}
         doubled = {

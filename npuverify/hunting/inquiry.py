@@ -43,14 +43,10 @@ class Inquiry:
     def isolate(self, simpler: Sequence[Change]) -> None:
         """Drop each change that the failure does not need. One of `simpler` may replace changes of size."""
         failure = self.failure
-        for change in reversed(failure.variation.changes):
-            rest = failure.variation.without(change)
-            outcome = self._attempt(rest)
-            is_smaller = change.axis is not None and change.size < change.axis.size_in(rest.base)
-            if change.axis and is_smaller and outcome.status == "costly":  # It only makes room for the others.
-                failure.variation = replace(rest, base=change.axis.resized(rest.base, change.size))
-            else:
-                self._adopt(rest, outcome)
+        before = len(failure.variation.changes)
+        self._drop_changes()
+        if 1 < len(failure.variation.changes) < before:  # One may have been needed only beside another that is gone.
+            self._drop_changes()
         if failure.variation.changes and all(change.axis for change in failure.variation.changes):
             for other in (replace(failure.variation, changes=(change,)) for change in simpler):
                 self._adopt(other, self._attempt(other))
@@ -68,6 +64,8 @@ class Inquiry:
         for change in changes:
             if change.axis and not change.axis.is_attribute:
                 self._find_condition(change, change.axis)
+        if len(failure.conditions) > 1:
+            self._try_each_condition_alone()
 
     def shrink(self) -> None:
         """Only the outcome, which holds the case, gets smaller. The variation still says when the kernel fails."""
@@ -79,6 +77,17 @@ class Inquiry:
 
     def explain(self) -> None:
         self.failure.outcome = self.launches.explained(self.failure.outcome)
+
+    def _drop_changes(self) -> None:
+        failure = self.failure
+        for change in reversed(failure.variation.changes):
+            rest = failure.variation.without(change)
+            outcome = self._attempt(rest)
+            is_smaller = change.axis is not None and change.size < change.axis.size_in(rest.base)
+            if change.axis and is_smaller and outcome.status == "costly":  # It only makes room for the others.
+                failure.variation = replace(rest, base=change.axis.resized(rest.base, change.size))
+            else:
+                self._adopt(rest, outcome)
 
     def _find_condition(self, change: Change, axis: Axis) -> None:
         rest = self.failure.variation.without(change)
@@ -93,6 +102,18 @@ class Inquiry:
             if rule.least > axis.step and not rule.sizes:
                 draw = rest.draw + FRESH
                 self.failure.is_rare |= fails(rule.least, draw) is False or bool(fails(rule.least - axis.step, draw))
+
+    def _try_each_condition_alone(self) -> None:
+        """Many rows may be needed only because the error is small at the length that was tried first."""
+        failure = self.failure
+        others = [change for change in failure.variation.changes if change.axis not in failure.conditions]
+        for axis, rule in failure.conditions.items():
+            size = axis.nearest(max(rule.least, LEAST_SIZE + 1))
+            alone = replace(failure.variation, changes=(*others, resized(axis, size)))
+            if rule.holds(size) and self._is_alike(outcome := self._attempt(alone)):
+                failure.variation, failure.outcome, failure.conditions = alone, outcome, {axis: rule}
+                failure.is_rare = False
+                return
 
     def _reduced(self, start: Variation, axes: Sequence[Axis], holds_for: Callable[[Case], bool]) -> Variation:
         """The same changes to a smaller base. The failure takes the outcome of that."""

@@ -28,7 +28,7 @@ class Ended(Exception):
 
 
 @dataclass
-class Tally:
+class Counts:
     launches: int = 0  # Those that look into a failure do not count.
     by_trigger: Counter[str] = field(default_factory=Counter)  # the launches that were judged
     refusals: Counter[str] = field(default_factory=Counter)  # by the kernel's message
@@ -45,7 +45,7 @@ class Search:
         self.example = launches.example
         self.budget = budget
         self.skip = {*skip, *(("layout", "memory") if launches.takes_files else ())}
-        self.tally = Tally()
+        self.tally = Counts()
         self.failures: list[Failure] = []
         self.notes = list(self.example.notes)
         self.is_interrupted = False

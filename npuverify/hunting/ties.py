@@ -30,7 +30,7 @@ COST_OF_A_STEP = 2000  # Recording and replaying a step takes as long as this ma
 PRODUCTS_PER_ELEMENT = 64  # A matrix product does this many terms in the time that other steps take for one element.
 
 
-class Ties:
+class TiedAxes:
     def __init__(self, probe: Probe, fixed: Collection[str]) -> None:
         self.probe = probe
         case = probe.case

@@ -8,7 +8,7 @@ from support import SMALL, cli, small
 
 import npuverify as nv
 from npuverify.explore.branches import Trial
-from npuverify.explore.shrink import Failure, shrink
+from npuverify.explore.shrink import Symptom, shrink
 from npuverify.report.wording.shrink import shrunk_lines
 from npuverify.run.launchers.interface import LaunchError
 
@@ -72,7 +72,7 @@ def test_keeps_the_core_that_fails():
 
 def test_does_not_slip_to_another_bug():
     result = shrunk(LONG, lambda bundle: "shifted_offset" if bundle.case.shape["dim"] >= 3 else "dropped_tile")
-    assert result.case.shape["dim"] in (3, 4) and result.failure == Failure("displaced", "out")
+    assert result.case.shape["dim"] in (3, 4) and result.failure == Symptom("displaced", "out")
 
 
 @pytest.mark.parametrize("kind", ["crash", "timeout"])
@@ -81,7 +81,7 @@ def test_does_not_slip_to_another_crash(kind):
         raise LaunchError("status 9", kind) if bundle.case.shape["dim"] >= 3 else LaunchError("status 2")
 
     result = shrunk(LONG, crash)
-    assert result.case.shape["dim"] in (3, 4) and result.failure == Failure(kind, "status 9")
+    assert result.case.shape["dim"] in (3, 4) and result.failure == Symptom(kind, "status 9")
 
 
 def test_an_exhausted_budget_keeps_the_best_so_far():

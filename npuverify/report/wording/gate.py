@@ -16,7 +16,7 @@ from npuverify.run.launchers.interface import Launcher
 from npuverify.run.result import CaseRun
 from npuverify.run.suite.baseline import Baseline
 
-EMULATED = "No device was tested: every dump came from the built-in CPU emulator. --run CMD tests a kernel."
+EMULATED = "No device was tested: every dump came from the built-in CPU emulator. --call or --run tests a kernel."
 CHANGED_INPUTS = (
     "The kernel changed its input {names}. An input must come back as it was, unless the case marks it `scratch: true`."
 )

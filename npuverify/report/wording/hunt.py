@@ -98,6 +98,8 @@ def _tally_lines(search: Search) -> list[str]:
     lines = [f"Launches: {tally.launches:,}. Those that were judged varied: {judged}."]
     if search.example.axes:
         lines.append(f"Axes that can vary: {', '.join(axis.name for axis in search.example.axes)}.")
+    if held := search.example.held_extents():
+        lines.append(f"Not varied, because they are fixed or the reference takes no other size: {', '.join(held)}.")
     for axis, size in tally.too_slow.items():
         lines.append(f"The kernel is slow when {axis.name} is {size}, so that axis was not made longer.")
     if tally.refusals:

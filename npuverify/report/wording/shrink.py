@@ -4,7 +4,7 @@ from typing import Any
 
 from npuverify.cases.names import default_name
 from npuverify.core import words
-from npuverify.explore.shrink import Attempt, Failure, Shrunk, inputs_from_files
+from npuverify.explore.shrink import Attempt, Shrunk, Symptom, inputs_from_files
 
 ENDINGS = {"minimal": "no smaller case was found", "budget": "the budget ran out", "interrupted": "interrupted"}
 
@@ -55,5 +55,5 @@ def _outcome(attempt: Attempt) -> str:
     return outcome
 
 
-def _failure_text(failure: Failure) -> str:
+def _failure_text(failure: Symptom) -> str:
     return f"{failure.kind} ({failure.where})"
