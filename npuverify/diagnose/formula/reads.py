@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -91,14 +90,13 @@ def _stale_block(length: int, number: int, at: np.ndarray) -> np.ndarray:
 
 
 def _readable(formula: Formula) -> list[Site]:
-    """Returns what a kernel loads or keeps in a buffer. Keys and values are read alike, so pairs are sites too."""
+    """Returns what a kernel loads or keeps in a buffer. Keys and values are read alike, so neighbours are sites too."""
     sites = [site for site in formula.sites if _is_read_anew(site.step)]
-    pairs = [
-        Site([*one.steps, *other.steps], one.line, f"{one.name} and {other.name}")
-        for one, other in combinations(sites, 2)
-        if _is_twin(one.step, other.step) and len(one.steps) == len(other.steps)
-        if sum(_is_twin(one.step, third.step) for third in sites) <= 3
-    ]
+    pairs = []
+    for place, one in enumerate(sites):
+        other = next((later for later in sites[place + 1 :] if _is_twin(one.step, later.step)), None)
+        if other and len(one.steps) == len(other.steps) and sum(_is_twin(one.step, site.step) for site in sites) <= 3:
+            pairs.append(Site([*one.steps, *other.steps], one.line, f"{one.name} and {other.name}"))
     return sites + pairs
 
 
