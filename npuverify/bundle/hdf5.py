@@ -45,13 +45,15 @@ class Writer:
         path.touch()
 
     def reserve(self, name: str, dtype: np.dtype, shape: tuple[int, ...]) -> Slot:
-        """A dataset that the caller fills before `finish`."""
+        """A dataset that the caller fills before `finish`. If the disk is full, another thread may ask again."""
+        if name in self._reserved:
+            return self._reserved[name]
         dataset = self._skeleton.reserve(name, _stored_as(dtype), shape)
         dataset.attrs["dtype"] = dtype_of(dtype).name
         offset = dataset.id.get_offset()
         slot = Slot(path=self.path, offset=offset, dtype=dtype, shape=shape, bundle_folder=self._bundle_folder)
-        slot.write(dataset.size - 1, np.zeros(1, dtype))  # The file must reach so far, whichever blocks are written.
         self._reserved[name] = slot
+        slot.write(dataset.size - 1, np.zeros(1, dtype))  # The file must reach so far, whichever blocks are written.
         return slot
 
     def finish(self, bundle: Bundle, manifest: Manifest) -> None:

@@ -1,15 +1,19 @@
 """A case that is generated block by block gives the bundle that it would give whole."""
 
+import errno
 import json
 import resource
 import subprocess
 import sys
 import tracemalloc
 
+import numpy as np
 import pytest
 from support import bundle_contents, cli, small, write
 
 import npuverify as nv
+from npuverify.bundle import hdf5, skeleton
+from npuverify.core.joining import Joined
 from npuverify.run.generate import blocks, budget
 
 ROWS = """
@@ -155,3 +159,14 @@ def test_a_failed_write_is_one_message_and_leaves_the_old_bundle(tmp_path, megab
     assert ran.stderr.count("\n") == 1 and "golden/large: cannot be written: File too large" in ran.stderr
     assert [path.name for path in (tmp_path / "golden").iterdir()] == ["large"]
     assert bundle_contents(tmp_path / "golden/large") == old
+
+
+def test_a_second_thread_meets_the_full_disk_and_no_other_error(tmp_path, monkeypatch):
+    def full(file, values):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(skeleton, "write_array", full)
+    joined = Joined("out", (4,), hdf5.Writer(tmp_path / "golden.h5", tmp_path).reserve)
+    for corner in ((0,), (2,)):
+        with pytest.raises(nv.InputError, match="No space left"):
+            joined.add(corner, {"value": np.zeros(2, np.float32)})
