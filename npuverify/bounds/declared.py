@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from npuverify.core.arrays import finite_or_zero
 from npuverify.core.dtypes import FLOAT32, float_format, ulp
 from npuverify.core.expected import Expected, narrow_into
 from npuverify.core.threads import slices, thread_map
@@ -74,4 +75,4 @@ def _sample_lines(values: np.ndarray, axis: int) -> np.ndarray:
     count = prod(lines.shape[:-1])
     stride = max(1, count // SAMPLED_LINES)
     picked = np.unravel_index(np.arange(0, count, stride), lines.shape[:-1])
-    return np.nan_to_num(lines[picked].astype(np.float64), posinf=0, neginf=0)
+    return finite_or_zero(lines[picked].astype(np.float64))

@@ -253,9 +253,7 @@ class _Replay:
 
         The direction follows from the value, because equal values round alike.
         """
-        deviation = np.sqrt(variance)
-        if not deviation.max() < np.inf:
-            deviation = np.where(np.isfinite(deviation), deviation, 0)
+        deviation = finite_or_zero(np.sqrt(variance))
         key = np.uint64(self.random.getrandbits(64) | 1)
         mixed = np.asarray(real(values.real).view(np.uint64) * key)
         mixed ^= mixed >> np.uint64(32)

@@ -46,7 +46,7 @@ class Judged:
         return GroupSums(self.step.shape).add(0, excess(stored, self.golden, self.bound, self.dtype), self.golden)
 
     def tally_of_errors(self, errors: np.ndarray) -> GroupSums:
-        shares = np.nan_to_num(errors.reshape(-1) / self.bound, posinf=0, neginf=0).clip(-1, 1)
+        shares = finite_or_zero(errors.reshape(-1) / self.bound).clip(-1, 1)
         return GroupSums(self.step.shape).add(0, shares, self.golden)
 
 

@@ -217,7 +217,7 @@ def resample(operation: Operation) -> Errors:
     of_image, *of_grid = operation.variances
     extents = image.shape[2:]
     # A result that is finite has not touched its neighbours that are not.
-    nearby = resampler.spread(_largest_nearby(square(np.nan_to_num(image, posinf=0, neginf=0))), *grid)
+    nearby = resampler.spread(_largest_nearby(square(finite_or_zero(image))), *grid)
     own = nearby * (STEEPEST * (WEIGHT_ROUNDINGS + sum(n**2 for n in extents)) * operation.model.compute.unit**2 / 3)
     carried = None
     if of_image is not None:
@@ -374,7 +374,7 @@ def _ulp(spacing: np.ndarray) -> np.ndarray:
 
 def _repeated_share(source: np.ndarray, result: np.ndarray, kind: FloatFormat) -> float:
     """The share of the pairs of terms along some axis that are equal."""
-    spacing = np.abs(np.nan_to_num(result, posinf=0, neginf=0)).max() * kind.unit
+    spacing = np.abs(finite_or_zero(result)).max() * kind.unit
     shares = [0.0]
     for axis, extent in enumerate(source.shape):
         rows = _some_rows(np.moveaxis(source, axis, -1))

@@ -81,5 +81,5 @@ def have_same_values(first: Any, second: Any) -> bool:
     first, second = (np.ascontiguousarray(to_numpy(values)).reshape(-1) for values in (first, second))
     if first.dtype == second.dtype and np.array_equal(first.view(np.uint8), second.view(np.uint8)):
         return True
-    parts = (slice(QUICK_SAMPLE), slice(None)) if first.size == second.size else (slice(None),)
+    parts = (slice(QUICK_SAMPLE), slice(None))
     return all(np.array_equal(widened(first[part]), widened(second[part]), equal_nan=True) for part in parts)

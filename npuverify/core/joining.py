@@ -41,7 +41,7 @@ class Joined:
         self._shape = shape
         self._reserve = reserve
         self._rooms: dict[str, Room] = {}
-        self._alternatives: dict[tuple[int, ...], Alternatives] = {}  # by the corner of their block
+        self._alternatives: list[Alternatives] = []
         self._lock = Lock()
 
     def add(self, corner: tuple[int, ...], parts: Mapping[str, np.ndarray | None]) -> None:
@@ -58,7 +58,7 @@ class Joined:
         """Their flat positions are those in a box of this shape."""
         if found is not None:
             coordinates = [start + axis for start, axis in zip(corner, np.unravel_index(found[0], shape))]
-            self._alternatives[corner] = (np.ravel_multi_index(coordinates, self._shape), found[1])
+            self._alternatives.append((np.ravel_multi_index(coordinates, self._shape), found[1]))
 
     @property
     def parts(self) -> dict[str, np.ndarray]:
@@ -68,6 +68,6 @@ class Joined:
     def alternatives(self) -> Alternatives | None:
         if not self._alternatives:
             return None
-        positions, values = map(np.concatenate, zip(*map(self._alternatives.__getitem__, sorted(self._alternatives))))
-        order = np.argsort(positions, kind="stable")
+        positions, values = map(np.concatenate, zip(*self._alternatives))
+        order = np.argsort(positions, kind="stable")  # No two blocks share a position, so their order has no effect.
         return positions[order], values[order]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from npuverify.core.arrays import finite_or_zero
 from npuverify.core.dtypes import round_to
 from npuverify.core.errors import InputError
 from npuverify.core.target import Target
@@ -153,7 +154,7 @@ def _credible_faults(terms: Terms) -> Iterator[TermFault]:
 
 def _fits_by_scope(terms: Terms) -> Iterator[tuple[str, dict[Kind, np.ndarray]]]:
     """A scope says which terms a fault hits together. Each fault gets the last term of each group that it fits."""
-    finite = np.nan_to_num(terms.value, posinf=0, neginf=0)
+    finite = finite_or_zero(terms.value)
     before = np.cumsum(finite) - finite
     sum_so_far = before - before[np.searchsorted(terms.element, terms.element)]
     changes = {

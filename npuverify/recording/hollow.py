@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from npuverify.core.arrays import widened
+from npuverify.core.arrays import is_tensor, widened
 from npuverify.core.threads import thread_map
 from npuverify.recording.blocks import Block, blocks_of
 from npuverify.recording.steps import MOVING_KINDS, CannotRecord, Graph, Step
@@ -64,7 +64,7 @@ class Miniature:
     """The arguments of a call with their long axes cut short. Extents that were equal stay so, and no others."""
 
     def __init__(self, arguments: Mapping[str, Any], tape: Tape) -> None:
-        tensors = leaves(dict(arguments), _is_tensor)
+        tensors = leaves(dict(arguments), is_tensor)
         rank = max(tensor.dim() for tensor in tensors)
         limit = int(MINIATURE_ELEMENTS ** (1 / max(1, rank)))
         if "query" in arguments:  # Its heads must stay a multiple of the key's.
@@ -80,13 +80,13 @@ class Miniature:
                 return part
             return part.copy_(torch.randn(part.shape, generator=random)) if part.is_floating_point() else part.fill_(1)
 
-        self.arguments = mapped(dict(arguments), _is_tensor, corner)
+        self.arguments = mapped(dict(arguments), is_tensor, corner)
         if "normalized_shape" in arguments:
             self.arguments["normalized_shape"] = [short.get(n, n) for n in arguments["normalized_shape"]]
 
     def at_full_size(self, result: Any) -> Any:
         """Hollow tensors like those of the miniature's result."""
-        return mapped(result, _is_tensor, self._hollow_like)
+        return mapped(result, is_tensor, self._hollow_like)
 
     def _hollow_like(self, small: Tensor) -> Tensor:
         shape = [self._long.get(extent, extent) for extent in small.shape]
@@ -134,7 +134,3 @@ def _in_own_dtype(step: Step, run: Callable[..., np.ndarray], operands: list[np.
 
 def _as_flat_tensor(storage: torch.UntypedStorage, dtype: torch.dtype) -> Tensor:
     return torch.empty(0, dtype=dtype, device="cpu").set_(storage)
-
-
-def _is_tensor(value: Any) -> bool:
-    return isinstance(value, Tensor)

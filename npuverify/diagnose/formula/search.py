@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npuverify.core.arrays import finite_or_zero
 from npuverify.diagnose.evidence import Evidence
 from npuverify.diagnose.findings import NEARLY_ALL, Cause
 from npuverify.diagnose.formula import numerics, operations, reads, terms, tiles
@@ -157,8 +158,8 @@ class _Attempts:
             earlier = self._predicted(family.member(before), probe)
             for _ in range(FITTING_STEPS):
                 predicted = self._predicted(family.member(value), probe)
-                slope = np.nan_to_num((predicted - earlier) * weights / (value - before), posinf=0, neginf=0)
-                left = np.nan_to_num((probe.sample.actual - predicted) * weights, posinf=0, neginf=0)
+                slope = finite_or_zero((predicted - earlier) * weights / (value - before))
+                left = finite_or_zero((probe.sample.actual - predicted) * weights)
                 step = float(slope @ left / (slope @ slope))
                 if not np.isfinite(step) or abs(step) * np.abs(slope).max() < 0.1:
                     break
